@@ -1,0 +1,2 @@
+//! previewexec as a library: preview a command, check its effects, then apply or escalate.
+#![forbid(unsafe_code)]

@@ -1,0 +1,81 @@
+//! A stage as the sandbox leaves it.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use previewexec_policy::effect::Hop;
+
+/// The upper layers of one run, and what the supervisor saw that they keep no trace of.
+///
+/// The layers are the truth about what changed. The rest explains and tells conflicts; it rests on
+/// paths read from the command's memory, so it can be incomplete.
+#[derive(Clone, Debug, Default)]
+pub struct Stage {
+    /// Holds the layers and the overlay's work directories, some of which have mode 000.
+    pub directory: PathBuf,
+    /// Where roots nest, a path belongs to the layer with the longest root.
+    pub layers: Vec<Layer>,
+    /// A host file changed since the run began has this change time or a later one.
+    pub started: Timestamp,
+    /// Each real path that the command set out to change.
+    pub touches: HashMap<PathBuf, Touch>,
+    /// The host's directories above those paths, as they were when first seen.
+    pub directories: HashMap<PathBuf, Identity>,
+    /// Renames that the command asked for, in order. Some may have failed.
+    pub renames: Vec<Rename>,
+    /// Upper entries that stand in for a host entry whose owner or group is not mapped, by the
+    /// stand-in's own inode number.
+    pub stand_ins: HashMap<u64, StandIn>,
+}
+
+/// One overlay's upper directory, mounted with `userxattr`. It stands for `root` itself, and starts
+/// with that directory's mode and times but none of its attributes except ACLs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Layer {
+    pub root: PathBuf,
+    pub upper: PathBuf,
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
+pub struct Timestamp {
+    pub seconds: i64,
+    pub nanoseconds: u32,
+}
+
+/// What a path was when the command first set out to change it, and how it went about it.
+#[derive(Clone, Debug, Default)]
+pub struct Touch {
+    /// The command saw something there.
+    pub existed: bool,
+    /// It was truncated, removed or renamed over at some point.
+    pub rewritten: bool,
+    /// Its times were set by path. Calls on descriptors are not seen.
+    pub times_set: bool,
+    /// Its mode, owner or attributes were set by path.
+    pub metadata_set: bool,
+    pub via: Vec<Hop>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub device: u64,
+    pub inode: u64,
+    pub mode: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rename {
+    pub from: PathBuf,
+    pub to: PathBuf,
+}
+
+/// A stand-in belongs to the caller. Its owner, and a mode that is still `given_mode`, are not changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StandIn {
+    pub given_mode: u32,
+    pub host_mode: u32,
+    pub host_uid: u32,
+    pub host_gid: u32,
+}
