@@ -1,1 +1,5 @@
-fn main() {}
+//! The `previewexec` binary.
+
+fn main() -> std::process::ExitCode {
+    previewexec::cli::main()
+}

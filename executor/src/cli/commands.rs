@@ -1,0 +1,60 @@
+//! The table of subcommands.
+
+use super::Console;
+use crate::{Context, Options, Result};
+
+/// How a command is carried out. It returns the exit code.
+enum Handler<A> {
+    /// With the caller established. From inside a sandbox, its supervisor runs the command.
+    Served(fn(&Context, A, &mut Console) -> Result<u8>),
+    /// Always in the caller's own process. It opens a [`Context`] itself if it needs one.
+    Local(fn(Options, A, &mut Console) -> Result<u8>),
+}
+
+/// Each line is `Name(arguments) => Handler(function)`. The arguments derive `clap::Args`, and their
+/// doc comment is the command's help.
+macro_rules! commands {
+    ($($name:ident($arguments:ty) => $handler:ident($function:path),)*) => {
+        #[derive(clap::Subcommand)]
+        pub(super) enum Command {
+            $($name($arguments),)*
+        }
+
+        impl Command {
+            pub(super) fn is_served(&self) -> bool {
+                match self {
+                    $(Self::$name(_) => matches!(Handler::$handler($function), Handler::Served(_)),)*
+                }
+            }
+
+            pub(super) fn run(
+                self,
+                options: Options,
+                open: impl FnOnce(&Options) -> Result<Context>,
+                console: &mut Console,
+            ) -> Result<u8> {
+                match self {
+                    $(Self::$name(arguments) => match Handler::$handler($function) {
+                        Handler::Served(run) => run(&open(&options)?, arguments, console),
+                        Handler::Local(run) => run(options, arguments, console),
+                    },)*
+                }
+            }
+        }
+    };
+}
+
+commands! {
+    Pending(super::decide::Pending) => Served(super::decide::pending),
+    Approve(super::decide::Approve) => Served(super::decide::approve),
+    Deny(super::decide::Deny) => Served(super::decide::deny),
+
+    // Policy and host.
+
+    // Fleets.
+
+    // Harnesses.
+
+    Completions(super::manual::Completions) => Local(super::manual::completions),
+    Man(super::manual::Man) => Local(super::manual::man),
+}
