@@ -32,8 +32,17 @@ pub trait Gate: Send + Sync {
     /// Whether a connection to this port of the host's loopback is allowed already. Never asks anyone.
     fn allows_host_port(&self, port: u16) -> bool;
 
+    /// Whether a connection is allowed already (`true`), denied (`false`) or undecided. Never asks anyone.
+    fn standing(&self, destination: &Destination) -> Option<bool>;
+
     /// A live run's port now answers on the host's loopback.
     fn published(&self, port: u16);
+
+    /// A published port has closed. The end of the run closes the rest without this call.
+    fn withdrawn(&self, port: u16);
+
+    /// A live run's port cannot be published yet, as another program on the host has it.
+    fn port_taken(&self, port: u16);
 
     /// Serves a `previewexec` inside the sandbox that connected to [`SUPERVISOR_SOCKET`]. Runs on a
     /// thread of its own.

@@ -1,5 +1,7 @@
 //! The only way out of the sandbox's network namespace.
 
+mod proxy;
+
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
@@ -10,10 +12,13 @@ use rustix::net::{AddressFamily, Protocol, SocketType};
 
 use crate::{Attempt, Control, Distortion, Gate};
 
+pub use proxy::Proxies;
+
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     /// Ports that the command listens on appear on the host's loopback.
     pub publish: bool,
+    pub proxies: Proxies,
 }
 
 /// Makes sockets that belong to the sandbox's network namespace.
