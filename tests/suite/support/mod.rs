@@ -1,0 +1,28 @@
+//! What every end-to-end test stands on.
+//!
+//! ```ignore
+//! let fixture = Fixture::new();
+//! fixture.setup(r#"ln -s "$OUT" link"#);
+//! let run = fixture.sh("echo x > link/f");
+//! run.assert_escalated();
+//! assert_eq!(run.effect("create", fixture.outside.join("f"))["decision"], "escalate");
+//! ```
+
+#![allow(dead_code, unused_imports)]
+
+mod call;
+mod fixture;
+mod namespace;
+mod run;
+mod running;
+mod server;
+mod tree;
+mod wait;
+
+pub use call::Call;
+pub use fixture::{Fixture, binary, is_root, repository};
+pub use run::Run;
+pub use running::Running;
+pub use server::Server;
+pub use tree::Tree;
+pub use wait::{wait_for, wait_until};
