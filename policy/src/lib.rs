@@ -1,4 +1,29 @@
 //! The rules of previewexec. Pure: no I/O, no clock, no `unsafe`.
+//!
+//! Policy files merge into a [`Policy`], which gives each agent its [`Permissions`]. [`check()`]
+//! puts one [`Subject`] to them and returns a [`Ruling`].
 #![forbid(unsafe_code)]
 
 pub mod effect;
+pub mod host;
+pub mod lossless;
+pub mod shell;
+pub mod units;
+
+mod api;
+
+pub use api::*;
+
+/// A value that cannot be read. The message gives the cause and the right form.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{value:?} {why}")]
+pub struct BadValue {
+    value: String,
+    why: String,
+}
+
+impl BadValue {
+    pub(crate) fn new(value: &str, why: impl Into<String>) -> Self {
+        Self { value: value.chars().take(200).collect(), why: why.into() }
+    }
+}
