@@ -5,6 +5,7 @@ pub mod cli;
 pub mod config;
 pub mod context;
 pub mod error;
+pub mod fleet;
 pub mod pipeline;
 pub mod report;
 pub mod requests;

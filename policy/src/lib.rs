@@ -4,6 +4,7 @@
 //! puts one [`Subject`] to them and returns a [`Ruling`].
 #![forbid(unsafe_code)]
 
+pub mod authority;
 pub mod effect;
 pub mod host;
 pub mod lossless;
