@@ -39,13 +39,8 @@ impl Fixture {
             fs::create_dir_all(directory).unwrap();
         }
 
-        // The system's programs come before version managers' shims, which need the real home.
-        let mut path = binary().parent().unwrap().as_os_str().to_owned();
-        path.push(":/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin:");
-        path.push(env::var_os("PATH").unwrap_or_default());
-
         let mut fixture = Self { root, home, workspace, outside, tmp, env: BTreeMap::new(), namespace: None };
-        fixture.set_env("PATH", path);
+        fixture.set_env("PATH", search_path());
         fixture.set_env("HOME", fixture.home.clone());
         fixture.set_env("TMPDIR", fixture.tmp.clone());
         fixture.set_env("OUT", fixture.outside.clone());
@@ -181,6 +176,17 @@ impl Drop for Fixture {
             let _ = fs::remove_dir_all(&self.root);
         }
     }
+}
+
+/// Real programs come before version managers' shims, which need the real home.
+fn search_path() -> OsString {
+    let beside = |program: &Path| program.parent().unwrap().to_owned();
+    let mut directories = vec![beside(&binary()), repository().join("target/tools/bin")];
+    directories.push(beside(Path::new(env!("CARGO"))));
+    directories.extend(["/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin"].map(PathBuf::from));
+    directories.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
+    // A directory that this user cannot enter would turn "not found" into "permission denied".
+    env::join_paths(directories.iter().filter(|directory| directory.join(".").is_dir())).unwrap()
 }
 
 /// Where fixtures are made. A temporary directory would make "outside" writable, and a git work tree
