@@ -1,13 +1,20 @@
 //! Who is calling, and from where.
 
 use std::ffi::{OsStr, OsString};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use previewexec_policy::MAIN_AGENT;
+use previewexec_preview::SUPERVISOR_SOCKET;
+
+use crate::config::{Config, Origin};
 use crate::error::{Error, Result};
+use crate::fleet::Fleet;
 use crate::state::State;
+use crate::text;
 
 /// The agent when none is named.
-pub const DEFAULT_AGENT: &str = "main";
+pub const DEFAULT_AGENT: &str = MAIN_AGENT;
 /// Holds a lease's handle, in place of `--lease`. It never reaches the command.
 pub const LEASE_VARIABLE: &str = "PREVIEWEXEC_LEASE";
 
@@ -53,6 +60,37 @@ pub enum Caller {
     },
 }
 
+impl Caller {
+    fn establish(options: &Options, env: &[(OsString, OsString)]) -> Result<Self> {
+        let var = |name| lookup(env, name).filter(|value| !value.is_empty()).map(text::unicode);
+        let options =
+            Options { lease: options.lease.clone().or_else(|| var(LEASE_VARIABLE)), ..options.clone() };
+        Ok(match Self::named(&options)? {
+            Some(caller) => caller,
+            None if options.at_terminal => {
+                let by_number = || format!("user {}", rustix::process::getuid().as_raw());
+                Self::Person {
+                    name: var("USER").or_else(|| var("LOGNAME")).map_or_else(by_number, text::line),
+                }
+            }
+            None => Self::Agent { name: DEFAULT_AGENT.to_owned() },
+        })
+    }
+
+    fn named(options: &Options) -> Result<Option<Self>> {
+        Ok(match (&options.agent, &options.lease, &options.by) {
+            (None, None, None) => None,
+            (Some(name), None, None) => Some(Self::Agent { name: plain_name("--agent", name)? }),
+            (None, Some(handle), None) => Some(Self::Lease { handle: handle.trim().to_owned() }),
+            (None, None, Some(name)) => Some(Self::Person { name: plain_name("--by", name)? }),
+            _ => {
+                return Err(Error::new("more than one caller is named")
+                    .hint(format!("give one of --agent, --lease (or {LEASE_VARIABLE}) and --by")));
+            }
+        })
+    }
+}
+
 /// What every command starts from.
 #[derive(Clone, Debug)]
 pub struct Context {
@@ -62,6 +100,8 @@ pub struct Context {
     pub env: Vec<(OsString, OsString)>,
     /// `--policy`, made absolute.
     pub policy_file: Option<PathBuf>,
+    /// The policy and the places that it speaks of, as they were when the context was opened.
+    pub config: Config,
     /// The state directory.
     pub state: State,
     /// Who is calling.
@@ -72,8 +112,44 @@ pub struct Context {
 
 impl Context {
     /// Finds the places, opens the state directory and establishes the caller.
-    pub fn open(_options: &Options) -> Result<Self> {
-        todo!()
+    pub fn open(options: &Options) -> Result<Self> {
+        if is_inside_sandbox() {
+            return Err(Error::new(
+                "this is already inside a previewexec sandbox, where another cannot be built",
+            )
+            .hint("run the command directly, as it is previewed and checked already"));
+        }
+        let env = options.env.clone().unwrap_or_else(|| std::env::vars_os().collect());
+        let cwd = working_directory(options.cwd.as_deref())?;
+        let caller = Caller::establish(options, &env)?;
+        let [policy_file, workspace] =
+            [&options.policy, &options.workspace].map(|path| path.as_ref().map(|path| cwd.join(path)));
+        let origin =
+            Origin { env: &env, cwd: &cwd, workspace: workspace.as_deref(), policy: policy_file.as_deref() };
+        let config = Config::load(origin)?;
+        let state = State::open(&config.places().state_dir)?;
+        Ok(Self { cwd, env, policy_file, config, state, caller, inside: None })
+    }
+
+    /// The context of a caller inside the sandbox of `run`, which this context made. What the caller
+    /// says can only narrow it.
+    pub(crate) fn narrow(&self, said: &Options, run: &str) -> Result<Self> {
+        if said.by.is_some() {
+            return Err(Error::refused("nobody is a person inside a sandbox, so --by is refused")
+                .hint("leave it out to call as this sandbox's agent"));
+        }
+        let cwd = said.cwd.clone().filter(|cwd| cwd.is_absolute()).unwrap_or_else(|| self.cwd.clone());
+        let differs = |given: &Option<PathBuf>, own: Option<&Path>| {
+            given.as_ref().is_some_and(|given| Some(&*cwd.join(given)) != own)
+        };
+        if differs(&said.policy, self.policy_file.as_deref())
+            || differs(&said.workspace, Some(self.workspace()))
+        {
+            return Err(Error::refused("a sandbox's policy and workspace cannot be changed from inside it")
+                .hint("leave out --policy and --workspace"));
+        }
+        let caller = Fleet::open(self)?.narrow(said.agent.as_deref(), said.lease.as_deref())?;
+        Ok(Self { cwd, caller, inside: Some(run.to_owned()), ..self.clone() })
     }
 
     /// The caller's name if it is a person. Otherwise refuses `act`, such as "trust a policy".
@@ -87,16 +163,48 @@ impl Context {
 
     /// One of the caller's environment variables.
     pub fn var(&self, name: &str) -> Option<&OsStr> {
-        self.env.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_os_str())
+        lookup(&self.env, name)
     }
 
     /// The workspace's real path.
     pub fn workspace(&self) -> &Path {
-        todo!()
+        &self.config.places().workspace
     }
 
     /// A path for display, relative to the workspace or home where it can be.
-    pub fn display(&self, _path: &Path) -> String {
-        todo!()
+    pub fn display(&self, path: &Path) -> String {
+        text::short_path(path, self.workspace(), &self.config.places().home)
     }
+}
+
+/// Whether this process is a command of some previewexec call.
+pub fn is_inside_sandbox() -> bool {
+    Path::new(SUPERVISOR_SOCKET).symlink_metadata().is_ok()
+}
+
+fn lookup<'a>(env: &'a [(OsString, OsString)], name: &str) -> Option<&'a OsStr> {
+    env.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_os_str())
+}
+
+fn plain_name(flag: &str, name: &str) -> Result<String> {
+    let name = name.trim();
+    if name.is_empty() || name.len() > 200 || text::line(name) != name {
+        return Err(Error::new(format!("{flag} {} is not a name", text::clip(text::word(name), 60)))
+            .hint("use 1 to 200 visible characters"));
+    }
+    Ok(name.to_owned())
+}
+
+fn working_directory(given: Option<&Path>) -> Result<PathBuf> {
+    let found = given.map_or_else(std::env::current_dir, |path| path.join(".").canonicalize());
+    found.map_err(|reason| {
+        let cause = match given {
+            Some(path) => format!("cannot use {} as the working directory: {reason}", text::path(path)),
+            None if reason.kind() == ErrorKind::NotFound => {
+                "the working directory has been deleted".to_owned()
+            }
+            None => format!("cannot find the working directory: {reason}"),
+        };
+        Error::new(cause).hint("change to a directory that exists, and call again")
+    })
 }

@@ -1,5 +1,6 @@
 //! The JSON report of one run. Within a version, fields are only ever added.
 
+pub use previewexec_policy::Decision;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +9,7 @@ pub const VERSION: u32 = 1;
 
 /// What a command did, what was decided, and what came of it.
 ///
-/// In names and arguments, a byte that is not UTF-8 is spelled `\xNN`.
+/// In names and arguments, a byte that is not UTF-8 is spelled as U+0000 and two hex digits.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
     /// The format's version.
@@ -63,18 +64,6 @@ pub enum Route {
     Preview,
     /// Previewed, then run again on the real files.
     Live,
-}
-
-/// What the policy says, from the mildest to the strictest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Decision {
-    /// Within bounds.
-    Allow,
-    /// Someone else must decide.
-    Escalate,
-    /// Nobody may approve.
-    Deny,
 }
 
 /// What came of a run.

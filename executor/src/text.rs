@@ -6,6 +6,8 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+/// Not for display: see [`word`].
+pub use previewexec_policy::shell::quote;
 use serde::Serialize;
 
 /// Whether a terminal would act on this character, reorder text around it, or show nothing for it.
@@ -48,25 +50,16 @@ pub fn block(bytes: impl AsRef<[u8]>) -> String {
     escape(bytes.as_ref(), |character| is_active(character) && !matches!(character, '\n' | '\t'))
 }
 
-/// A name as a string for JSON: unchanged, except that a byte that is not UTF-8 becomes `\xNN`.
+/// A name as a string for JSON, without loss: a byte that is not UTF-8 becomes U+0000 and two hex digits.
 pub fn unicode(name: impl AsRef<OsStr>) -> String {
-    escape(name.as_ref().as_bytes(), |_| false)
-}
-
-/// One word for a POSIX shell to read back exactly. Not for display: see [`word`].
-pub fn quote(word: &str) -> String {
-    let is_bare = |character: char| character.is_alphanumeric() || "%+,-./:@_".contains(character);
-    if !word.is_empty() && word.chars().all(is_bare) {
-        return word.to_owned();
-    }
-    format!("'{}'", word.replace('\'', r"'\''"))
+    previewexec_policy::lossless::encode(name.as_ref()).into_owned()
 }
 
 /// One word for display: on one line, quoted unless plain, and the same bytes again if pasted into bash.
 pub fn word(word: impl AsRef<OsStr>) -> String {
     let word = word.as_ref();
     match word.to_str() {
-        Some(plain) if !plain.contains(is_active) => quote(plain),
+        Some(plain) if !plain.contains(is_active) => quote(plain).into_owned(),
         _ => format!("$'{}'", escape(word.as_bytes(), |c| is_active(c) || matches!(c, '\\' | '\''))),
     }
 }
@@ -161,7 +154,7 @@ mod tests {
     fn a_shell_reads_quoted_words_back() {
         let words =
             ["", "a b", "it's", "$(id) `id` \\ !", "a=b", "~", "*", "x\ny\x1b1", "\u{202e}0", "\\n\t'"];
-        for spell in [quote as fn(&str) -> String, |text| word(text)] {
+        for spell in [(|text| quote(text).into_owned()) as fn(&str) -> String, |text| word(text)] {
             let script = format!("printf '%s\\0' {}", words.map(spell).join(" "));
             let output =
                 Command::new("bash").env("LC_ALL", "C.UTF-8").args(["-c", &script]).output().unwrap();

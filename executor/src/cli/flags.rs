@@ -1,8 +1,7 @@
-//! The flags that every command takes, and parsers for values that several take.
+//! The flags that every command takes.
 
 use std::io::{IsTerminal, stderr, stdin};
 use std::path::PathBuf;
-use std::time::Duration;
 
 use crate::Options;
 
@@ -32,15 +31,4 @@ impl Common {
         let at_terminal = stdin().is_terminal() && stderr().is_terminal();
         Options { cwd: None, env: None, policy, workspace, agent, lease, by, at_terminal }
     }
-}
-
-/// Parses a duration such as `15m`, for clap's `value_parser`. A bare number is seconds.
-pub fn duration(text: &str) -> Result<Duration, String> {
-    let parsed = match text.trim().parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => text.trim().parse::<jiff::Span>().ok().and_then(|span| {
-            span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
-        }),
-    };
-    parsed.ok_or_else(|| "expected a duration such as 30s, 15m or 2h".to_owned())
 }

@@ -5,36 +5,116 @@ mod console;
 mod decide;
 mod flags;
 mod manual;
+pub(crate) mod nested;
+mod report_file;
+mod run;
 
+use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
 use std::process::{self, ExitCode};
 
 use clap::Parser;
-
+use clap::error::ErrorKind;
 pub use console::{Console, INPUT_LIMIT, output_failed};
-pub use flags::duration;
+pub use previewexec_policy::units::parse_duration as duration;
 
-use crate::{Context, exit, text};
+use crate::context::is_inside_sandbox;
+use crate::{Context, Error, Result, exit, text};
+
+const USAGE: &str = "\
+previewexec [OPTIONS] -- CMD [ARG...]
+       previewexec [OPTIONS] -c 'LINE'
+       previewexec [OPTIONS] <COMMAND>";
+
+const EXIT_CODES: &str = "\
+Exit status:
+  the command's own   within bounds: its changes were applied, also if it failed
+  121                 denied: nothing was applied
+  122                 escalated: a request waits, and nothing was applied
+  123                 conflict: someone else changed the same file, and nothing was applied
+  124                 --timeout ran out: nothing was applied
+  125                 previewexec could not do its job: the command never runs unconfined
+  126, 127            not executable, not found";
 
 /// Run a command in a copy-on-write sandbox, check what it did, then apply it or ask
 #[derive(Parser)]
-#[command(name = "previewexec", version)]
+#[command(name = "previewexec", version, override_usage = USAGE, after_help = EXIT_CODES)]
+#[command(arg_required_else_help = true)]
 struct Cli {
+    #[command(flatten)]
+    run: run::Run,
     #[command(flatten)]
     common: flags::Common,
     #[command(subcommand)]
-    command: commands::Command,
+    command: Option<commands::Command>,
+}
+
+/// The same without the subcommands, whose definitions a plain run has no time for.
+#[derive(Default, Parser)]
+#[command(disable_help_flag = true)]
+struct PlainRun {
+    #[command(flatten)]
+    run: run::Run,
+    #[command(flatten)]
+    common: flags::Common,
+}
+
+impl PlainRun {
+    /// `None` for anything else, mistakes included: the full definition explains those.
+    fn recognise(arguments: &[OsString]) -> Option<Self> {
+        let without_flags = |run| Some(Self { run, ..Self::default() });
+        match arguments.get(1..)? {
+            [dashes, argv @ ..] if dashes == "--" => without_flags(run::Run::of_argv(argv)),
+            [flag, line] if flag == "-c" => without_flags(run::Run::of_line(line)),
+            [first, ..] if first.as_encoded_bytes().starts_with(b"-") => Self::try_parse_from(arguments).ok(),
+            _ => None,
+        }
+    }
 }
 
 /// Runs the binary.
 pub fn main() -> ExitCode {
     exit_on_panic(exit::FAILED);
-    let cli = Cli::parse();
     let (out, err) = (&mut BufWriter::new(io::stdout()), &mut io::stderr());
     let mut console = Console { out, err, files: &console::OwnFiles };
-    let _ = cli.command.is_served();
-    let result = cli.command.run(cli.common.into_options(), Context::open, &mut console);
+    let result = dispatch(std::env::args_os().collect(), &mut console);
     console.finish(result).into()
+}
+
+fn dispatch(arguments: Vec<OsString>, console: &mut Console) -> Result<u8> {
+    if let Some(plain) = PlainRun::recognise(&arguments) {
+        return plain.run.carry_out(plain.common.into_options(), console);
+    }
+    let cli = match Cli::try_parse_from(&arguments) {
+        Ok(cli) => cli,
+        Err(asked_for) if !asked_for.use_stderr() => {
+            return asked_for.print().map(|()| exit::SUCCESS).map_err(output_failed);
+        }
+        Err(mistake) => return Err(usage_error(mistake)),
+    };
+    match cli.command {
+        None => cli.run.carry_out(cli.common.into_options(), console),
+        // Ignoring one could do what its user meant to prevent: `--dry-run undo`.
+        Some(_) if cli.run != run::Run::default() => {
+            Err(Error::new("the options for running a command do not apply to a subcommand")
+                .hint("to run a program of that name, put -- before it"))
+        }
+        Some(command) if command.is_served() && is_inside_sandbox() => nested::forward(arguments, console),
+        Some(command) => command.run(cli.common.into_options(), Context::open, console),
+    }
+}
+
+fn usage_error(mistake: clap::Error) -> Error {
+    let rendered = mistake.render().to_string();
+    let cause = rendered.trim_start_matches("error: ");
+    let cause = cause.split("\n\nFor more information").next().unwrap_or(cause).replace("\n\n", "\n");
+    match mistake.kind() {
+        ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            Error::new(format!("a command is missing\n\n{rendered}"))
+        }
+        ErrorKind::InvalidSubcommand => Error::new(cause).hint("to run a program, put -- before it"),
+        _ => Error::new(cause).hint("add --help to see what is accepted"),
+    }
 }
 
 /// From now on a panic on any thread says why and exits with `code`.

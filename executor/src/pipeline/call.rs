@@ -30,6 +30,7 @@ pub struct Call {
     pub(crate) wait: Option<Duration>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) cancel: Cancel,
+    pub(crate) is_wrapper: bool,
 }
 
 impl Call {
@@ -54,6 +55,7 @@ impl Call {
             wait: None,
             timeout: None,
             cancel: Cancel::default(),
+            is_wrapper: false,
         }
     }
 
@@ -140,6 +142,11 @@ impl Call {
     /// Ends the command after this long, with nothing applied.
     pub fn timeout(self, limit: impl Into<Option<Duration>>) -> Self {
         Self { timeout: limit.into(), ..self }
+    }
+
+    /// The call has this single-threaded process to itself, with its signals and its terminal.
+    pub(crate) fn for_wrapper(self) -> Self {
+        Self { is_wrapper: true, ..self }
     }
 
     /// A handle with which another thread or task can end this call.

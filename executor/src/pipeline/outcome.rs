@@ -1,5 +1,6 @@
 //! What a call returns.
 
+use super::Captured;
 use crate::{Error, Report};
 
 /// How a call ended.
@@ -22,15 +23,13 @@ impl Outcome {
     pub fn report(&self) -> Report {
         todo!()
     }
-}
 
-/// A stream's start and end, which is all of it if `omitted` is zero.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Captured {
-    /// The first bytes.
-    pub head: Vec<u8>,
-    /// How many bytes were dropped between the two.
-    pub omitted: u64,
-    /// The last bytes. Empty if nothing was dropped.
-    pub tail: Vec<u8>,
+    /// Writes the report as JSON, without holding all of it in memory.
+    pub fn write_report(&self, _out: impl std::io::Write) -> std::io::Result<()> {
+        todo!()
+    }
+
+    pub(crate) fn was_interrupted(&self) -> bool {
+        todo!()
+    }
 }
