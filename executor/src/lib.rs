@@ -1,6 +1,7 @@
 //! previewexec as a library: preview a command, check its effects, then apply or escalate.
 #![forbid(unsafe_code)]
 
+pub mod apply;
 pub mod cli;
 pub mod config;
 pub mod context;
