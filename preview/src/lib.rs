@@ -6,6 +6,7 @@ mod control;
 mod gate;
 mod observed;
 mod spec;
+mod sys;
 
 pub mod net;
 pub mod stage;

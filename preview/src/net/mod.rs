@@ -1,18 +1,45 @@
 //! The only way out of the sandbox's network namespace.
+//!
+//! Every address is local inside, so nothing that the command sends can leave by itself. A stub resolver
+//! gives each name an address of its own. For a connection that the gate admits, a listener opens on
+//! that address and port, and what it accepts is relayed to the destination that was checked.
 
+mod datagrams;
+mod dial;
+mod door;
+mod engine;
+mod host_ports;
+mod inspect;
+mod names;
+mod namespace;
+mod outbound;
 mod proxy;
+mod publish;
+mod record;
+mod relay;
+mod resolver;
+mod system;
+mod tunnel;
 
+use std::collections::HashSet;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use nix::errno::Errno;
+use previewexec_policy::effect::{Destination, Host};
 use rustix::net::{AddressFamily, Protocol, SocketType};
 
-use crate::{Attempt, Control, Distortion, Gate};
+use crate::{Admission, Attempt, Control, Distortion, Gate};
+use engine::Engine;
+use outbound::Admitted;
+use record::{Event, Record};
 
+pub(crate) use namespace::bring_up;
 pub use proxy::Proxies;
+
+const DNS_PORT: u16 = 53;
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -31,42 +58,241 @@ pub(crate) trait Inside: Send + Sync {
     ) -> io::Result<OwnedFd>;
 }
 
-/// Runs inside the new namespace, with full capabilities, before every command. It must be quick.
-pub(crate) fn bring_up() -> io::Result<()> {
-    todo!()
+/// What the supervisor's threads and the relay's thread both use.
+struct Shared {
+    inside: Arc<dyn Inside>,
+    gate: Arc<dyn Gate>,
+    settings: Settings,
+    record: Record,
+    system: OnceLock<system::Files>,
+    names: names::Names,
+    stubs: resolver::Stubs,
+    doors: door::Doors,
+    dialer: dial::Dialer,
+    published: publish::Published,
+    traffic: relay::Traffic,
+}
+
+impl Shared {
+    fn system(&self) -> &system::Files {
+        self.system.get_or_init(system::Files::read)
+    }
 }
 
 /// Made when the command first connects, sends to an address or listens.
-pub(crate) struct Network {}
+pub(crate) struct Network {
+    shared: Arc<Shared>,
+    run: Control,
+    /// Not needed by a command that only talks to itself.
+    engine: OnceLock<Result<Engine, Errno>>,
+    routes: OnceLock<Result<(), Errno>>,
+    /// Every address that the command has listened on.
+    listened: Mutex<HashSet<SocketAddr>>,
+    /// Loopback ports that the command tried before it listened there, if it ever did.
+    unanswered: Mutex<HashSet<u16>>,
+}
 
 impl Network {
     pub(crate) fn new(
-        _inside: Arc<dyn Inside>,
-        _gate: Arc<dyn Gate>,
-        _run: Control,
-        _settings: Settings,
+        inside: Arc<dyn Inside>,
+        gate: Arc<dyn Gate>,
+        run: Control,
+        settings: Settings,
     ) -> io::Result<Self> {
-        todo!()
+        let shared = Shared {
+            inside,
+            gate,
+            settings,
+            record: Record::default(),
+            system: OnceLock::new(),
+            names: Default::default(),
+            stubs: Default::default(),
+            doors: Default::default(),
+            dialer: Default::default(),
+            published: Default::default(),
+            traffic: Default::default(),
+        };
+        Ok(Self {
+            shared: Arc::new(shared),
+            run,
+            engine: OnceLock::new(),
+            routes: OnceLock::new(),
+            listened: Mutex::default(),
+            unanswered: Mutex::default(),
+        })
     }
 
     /// The command is held in `connect` on a TCP socket. On `Ok` the supervisor connects that socket
-    /// to `address`, inside the namespace. Runs on a worker thread, and may block.
-    pub(crate) fn before_connect(&self, _address: SocketAddr) -> Result<(), Errno> {
-        todo!()
+    /// to the [`detour`](Self::detour) of `address`, inside the namespace. Runs on a worker thread, and
+    /// may block.
+    pub(crate) fn before_connect(&self, address: SocketAddr) -> Result<(), Errno> {
+        let address = canonical(address);
+        if address.port() == DNS_PORT && self.shared.system().is_nameserver(address.ip()) {
+            return self.serve_names(address);
+        }
+        if namespace::is_own(address.ip()) {
+            return self.before_loopback(address);
+        }
+        self.add_routes()?;
+        if self.is_own_service(address) {
+            return Ok(());
+        }
+        let admitted = self.admit(address)?;
+        outbound::open(&self.shared, self.engine()?, address, admitted)
+    }
+
+    /// Where an admitted connection is awaited. The port differs only if the command itself listens on
+    /// that port of every address.
+    pub(crate) fn detour(&self, mut address: SocketAddr) -> SocketAddr {
+        if let Some(port) = self.shared.doors.port_for(canonical(address)) {
+            address.set_port(port);
+        }
+        address
     }
 
     /// The same for `connect` or `sendto` on a datagram socket. `sendmsg` is not seen. Must not block.
-    pub(crate) fn before_datagram(&self, _address: SocketAddr) -> Result<(), Errno> {
-        todo!()
+    ///
+    /// Nothing is refused here, as programs connect such sockets just to choose among addresses. A
+    /// datagram finds no listener, and [`datagrams`] notices that.
+    pub(crate) fn before_datagram(&self, address: SocketAddr) -> Result<(), Errno> {
+        let address = canonical(address);
+        let is_own = namespace::is_own(address.ip());
+        if address.port() == DNS_PORT && (!is_own || self.shared.system().is_nameserver(address.ip())) {
+            return self.serve_names(address);
+        }
+        if is_own { Ok(()) } else { self.add_routes() }
     }
 
     /// The command's TCP socket has just begun to listen. Must not block.
-    pub(crate) fn listening(&self, _address: SocketAddr) {
-        todo!()
+    pub(crate) fn listening(&self, address: SocketAddr) {
+        let address = canonical(address);
+        lock(&self.listened).insert(address);
+        self.shared.record.add(Event::Listen(address));
+        if self.shared.settings.publish
+            && let Ok(engine) = self.engine()
+        {
+            publish::start(&self.shared, engine, address);
+        }
     }
 
     /// The command has ended. Lets bytes already sent leave, then closes everything.
     pub(crate) fn finish(&self) -> (Vec<Attempt>, Vec<Distortion>) {
-        todo!()
+        if let Some(Ok(engine)) = self.engine.get()
+            && !engine.stop(&self.shared.traffic)
+        {
+            let detail = "a server stopped reading, so the last bytes that the command sent did not reach it";
+            self.shared.record.distort("unsent-bytes", detail);
+        }
+        let mut unanswered = std::mem::take(&mut *lock(&self.unanswered));
+        for address in lock(&self.listened).iter() {
+            unanswered.remove(&address.port());
+        }
+        if !unanswered.is_empty() {
+            for port in host_ports::listening().into_iter().filter(|port| unanswered.contains(port)) {
+                self.shared.record.add(Event::Refused(localhost(port)));
+            }
+        }
+        self.shared.record.take()
     }
+
+    /// A port that the command has ever listened on is its own. Any other may be the host's.
+    fn before_loopback(&self, address: SocketAddr) -> Result<(), Errno> {
+        let port = address.port();
+        if lock(&self.listened).iter().any(|own| own.port() == port) {
+            return Ok(());
+        }
+        if !self.shared.gate.allows_host_port(port) {
+            lock(&self.unanswered).insert(port);
+            return Ok(());
+        }
+        let destination = localhost(port);
+        self.ask(&destination)?;
+        let fixed = if address.ip().is_loopback() { address.ip() } else { namespace::loopback(address.ip()) };
+        let admitted = Admitted { destination, fixed: Some(fixed), names: Vec::new() };
+        outbound::open(&self.shared, self.engine()?, address, admitted)
+    }
+
+    /// Whether the command listens on this very address, or on all and this one goes by the machine's name.
+    fn is_own_service(&self, address: SocketAddr) -> bool {
+        let listened = lock(&self.listened);
+        let on_all = |own: &SocketAddr| own.ip().is_unspecified() && own.port() == address.port();
+        listened.contains(&address)
+            || listened.iter().any(on_all) && self.shared.system().is_this_machine(address.ip())
+    }
+
+    /// Works out which destination an address stands for, and puts it to the gate.
+    fn admit(&self, address: SocketAddr) -> Result<Admitted, Errno> {
+        let at = |host| Destination { host, port: address.port() };
+        if let Some(name) = self.shared.names.name_of(address.ip()) {
+            let destination = at(Host::Name(name.clone()));
+            return Ok(Admitted { fixed: self.ask(&destination)?, destination, names: vec![name] });
+        }
+
+        // The command sends no query for a name in the hosts file, so any of its names may be meant.
+        let literal = at(Host::Address(address.ip()));
+        let aliases = self.shared.system().names_of(address.ip()).map(|name| at(Host::Name(name.to_owned())));
+        let candidates: Vec<_> = std::iter::once(literal.clone()).chain(aliases).collect();
+        let with = |standing| candidates.iter().filter(move |one| self.shared.gate.standing(one) == standing);
+        let chosen = with(Some(false)).chain(with(Some(true))).next();
+        let destination = chosen.or(candidates.get(1)).unwrap_or(&literal).clone();
+        let pinned = self.ask(&destination)?;
+        if destination == literal {
+            return Ok(Admitted { destination, fixed: Some(address.ip()), names: Vec::new() });
+        }
+        let names = with(Some(true)).chain([&destination]).map(|one| one.host.to_string()).collect();
+        Ok(Admitted { destination, fixed: pinned, names })
+    }
+
+    /// Returns the address to which the policy pins the destination, if it does.
+    fn ask(&self, destination: &Destination) -> Result<Option<std::net::IpAddr>, Errno> {
+        match self.shared.gate.may_connect(destination, &self.run) {
+            Admission::Dial => Ok(None),
+            Admission::DialPinned(address) => Ok(Some(address)),
+            Admission::Refuse => {
+                self.shared.record.add(Event::Refused(destination.clone()));
+                Err(Errno::EACCES)
+            }
+        }
+    }
+
+    fn serve_names(&self, address: SocketAddr) -> Result<(), Errno> {
+        self.add_routes()?;
+        resolver::serve(&self.shared, self.engine()?, address).map_err(|error| errno(&error))
+    }
+
+    fn add_routes(&self) -> Result<(), Errno> {
+        *self.routes.get_or_init(|| {
+            namespace::add_routes(&*self.shared.inside).map_err(|error| self.broken(&error))?;
+            datagrams::watch(&self.shared, self.engine()?);
+            Ok(())
+        })
+    }
+
+    fn engine(&self) -> Result<&Engine, Errno> {
+        let started = self.engine.get_or_init(|| Engine::start().map_err(|error| self.broken(&error)));
+        started.as_ref().map_err(|errno| *errno)
+    }
+
+    fn broken(&self, error: &io::Error) -> Errno {
+        self.shared.record.distort("network-setup", format!("the relay could not start: {error}"));
+        Errno::ENETUNREACH
+    }
+}
+
+/// The address that the kernel will really use.
+fn canonical(address: SocketAddr) -> SocketAddr {
+    SocketAddr::new(address.ip().to_canonical(), address.port())
+}
+
+fn localhost(port: u16) -> Destination {
+    Destination { host: Host::Name("localhost".to_owned()), port }
+}
+
+fn errno(error: &io::Error) -> Errno {
+    error.raw_os_error().map_or(Errno::EHOSTUNREACH, Errno::from_raw)
+}
+
+/// No update here can be left half done, so a panic elsewhere does not spoil the data.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
