@@ -10,7 +10,7 @@ use super::namespace::Namespace;
 use super::{Call, Run, Tree};
 
 /// Commands start in `workspace` with a cleared environment: `HOME`, `TMPDIR`, `OUT` (the outside
-/// directory), `LANG`, `TERM`, git's identity, and a `PATH` that finds `previewexec`.
+/// directory), `LANG`, `TERM`, git's identity, and a `PATH` that finds `previewexec` and `test-helper`.
 pub struct Fixture {
     /// Holds all the others.
     pub root: PathBuf,
@@ -182,7 +182,7 @@ impl Drop for Fixture {
 fn search_path() -> OsString {
     let beside = |program: &Path| program.parent().unwrap().to_owned();
     let mut directories = vec![beside(&binary()), repository().join("target/tools/bin")];
-    directories.push(beside(Path::new(env!("CARGO"))));
+    directories.extend([build_directory(), beside(Path::new(env!("CARGO")))]);
     directories.extend(["/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin"].map(PathBuf::from));
     directories.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
     // A directory that this user cannot enter would turn "not found" into "permission denied".
@@ -209,13 +209,15 @@ fn base() -> PathBuf {
 
 /// The binary under test: `PREVIEWEXEC_BIN`, or the one that cargo built with this test binary.
 pub fn binary() -> PathBuf {
-    let path = env::var_os("PREVIEWEXEC_BIN").map_or_else(
-        || env::current_exe().unwrap().parent().unwrap().with_file_name("previewexec"),
-        PathBuf::from,
-    );
+    let path =
+        env::var_os("PREVIEWEXEC_BIN").map_or_else(|| build_directory().join("previewexec"), PathBuf::from);
     path.canonicalize().unwrap_or_else(|error| {
         panic!("{path:?}: {error}; run `cargo build --workspace` or set PREVIEWEXEC_BIN")
     })
+}
+
+fn build_directory() -> PathBuf {
+    env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned()
 }
 
 /// The checkout that this test binary was built from.

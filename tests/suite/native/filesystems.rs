@@ -1,0 +1,74 @@
+//! Workspaces on other file systems and in other places.
+
+use super::*;
+
+/// The edits are applied as they are natively, and can be undone.
+fn assert_works(make: impl Fn() -> Fixture) {
+    let make = || prepared(make(), SAMPLE);
+    let (fixture, _) = compare(make, EDITS);
+    fixture.cli(["undo", "--by", "tester"]).assert_code(0);
+    fixture.tree(".").assert_same(&make().tree("."));
+}
+
+/// The default place, and each directory of `PREVIEWEXEC_TEST_FILESYSTEMS`. scripts/kernels lists an xfs
+/// and a btrfs one.
+#[test]
+fn on_each_listed_file_system() {
+    assert_works(Fixture::new);
+    for place in std::env::var_os("PREVIEWEXEC_TEST_FILESYSTEMS").iter().flat_map(std::env::split_paths) {
+        assert_works(|| Fixture::beneath(&place));
+
+        let elsewhere = Fixture::new();
+        assert_works(|| {
+            let mut fixture = Fixture::beneath(&place);
+            fixture.set_env("XDG_STATE_HOME", &elsewhere.outside);
+            fixture
+        });
+    }
+}
+
+#[test]
+fn under_tmp() {
+    assert_works(|| Fixture::beneath("/tmp"));
+}
+
+#[test]
+fn under_var_tmp() {
+    assert_works(|| Fixture::beneath("/var/tmp"));
+}
+
+#[test]
+fn on_a_tmpfs() {
+    assert_works(|| mounted(r#"mount -t tmpfs none "$PWD""#));
+}
+
+#[test]
+fn with_the_home_and_state_on_a_tmpfs() {
+    assert_works(|| mounted("mount -t tmpfs none ~; mkdir ~/proj"));
+}
+
+#[test]
+fn through_a_bind_mount() {
+    assert_works(|| mounted(r#"mkdir ../../volume; mount --bind ../../volume "$PWD""#));
+}
+
+/// As in a container: the files come from an image, and the state directory cannot hold an upper layer.
+#[test]
+fn on_an_overlay() {
+    let make = || {
+        mounted(&format!(
+            "cd ../..; mkdir -p image/proj upper work; (cd image/proj; {SAMPLE}; rm -r moved)
+            mount -t overlay -o userxattr,lowerdir=image,upperdir=upper,workdir=work none ~
+            mkdir -p ~/proj/moved/sub"
+        ))
+    };
+    compare(make, EDITS);
+}
+
+#[test]
+fn with_awkward_characters_in_its_path() {
+    let parent = Fixture::new();
+    let place = parent.outside.join("a b,c:\\d=é");
+    std::fs::create_dir(&place).unwrap();
+    compare(|| prepared(Fixture::beneath(&place), SAMPLE), EDITS);
+}

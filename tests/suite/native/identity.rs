@@ -1,0 +1,99 @@
+//! Owners and groups, as seen from a user namespace.
+
+use super::*;
+
+/// A group other than the caller's primary one. scripts/test gives its ordinary user one; a user who has
+/// none can share nothing through a group, and gets the primary one.
+fn other_group() -> u32 {
+    let own = rustix::process::getgid();
+    let others = rustix::process::getgroups().unwrap().into_iter().find(|group| *group != own);
+    if is_root() { 42421 } else { others.unwrap_or(own).as_raw() }
+}
+
+#[test]
+fn the_caller_keeps_its_ids() {
+    same_as_native("touch old", "touch new; id -u; id -g; stat -c %u:%g old new ~");
+}
+
+#[test]
+fn an_archive_of_another_owner_unpacks() {
+    let given = "echo a > f; tar cf ../a.tar --owner 1234 --group 2345 --numeric-owner f; rm f";
+    same_as_native(given, "tar xf ../a.tar; stat -c %u:%g f");
+}
+
+#[test]
+fn foreign_files_do_not_look_like_the_callers() {
+    let given = if is_root() { "touch f; chown 3000000000:3000000000 f" } else { "ln -s /etc/passwd f" };
+    same_as_native(given, "touch made; test ! -O f");
+}
+
+#[test]
+fn git_still_checks_ownership() {
+    let (fixture, _) =
+        same_as_native("git init -q", "touch f; git status --short; ! git config safe.directory");
+    if is_root() {
+        fixture.setup("chown -R 1234 .");
+        fixture.sh("touch g; git status").assert_code(128).assert_stderr_has("dubious ownership");
+    }
+}
+
+#[test]
+fn ssh_accepts_the_system_configuration() {
+    let (_, run) = same_as_native(
+        "echo 'Port 2222' > ../config",
+        "touch made; ssh -G git.test; ssh -F ../config -G git.test",
+    );
+    run.assert_stdout_has("port 2222");
+}
+
+#[test]
+fn a_directory_of_another_group_takes_writes() {
+    let given = format!("mkdir -p shared/sub; echo a > shared/sub/f; chgrp -R {} shared", other_group());
+    same_as_native(&given, "touch shared/x; echo b >> shared/sub/f; cat shared/sub/f");
+}
+
+#[test]
+fn a_group_shared_workspace() {
+    let given = format!("chgrp {} .; chmod 2775 .; umask 002; {SAMPLE}", other_group());
+    same_as_native(&given, &format!("umask 002; {EDITS}"));
+}
+
+#[test]
+fn a_group_shared_repository() {
+    let given = format!(
+        "chgrp {} .; chmod 2775 .; git init -q --shared; git commit -qm one --allow-empty",
+        other_group()
+    );
+    let (fixture, _) =
+        same_as_native(&given, "echo a > f; git add f; git commit -qm two; git log --format=%s");
+    assert_eq!(fixture.setup(&format!("git fsck; find . ! -gid {}", other_group())), "");
+}
+
+#[test]
+fn a_file_is_given_to_another_group() {
+    same_as_native("touch old", &format!("touch new; chgrp {} old new", other_group()));
+}
+
+#[test]
+fn var_tmp_takes_new_files_and_keeps_its_owner() {
+    let fixture = Fixture::new();
+    let before = fixture.setup("stat -c '%a %u:%g' /var/tmp /tmp");
+    let run = fixture.sh("f=$(mktemp -p /var/tmp); echo x > $f; echo -n $f");
+    assert_eq!(fixture.read(&run.assert_applied().stdout), "x\n");
+    std::fs::remove_file(&run.stdout).unwrap();
+    assert_eq!(fixture.setup("stat -c '%a %u:%g' /var/tmp /tmp"), before);
+}
+
+/// Root needs no set-user-id bit, so for root the program is previewed like any other.
+#[test]
+fn a_program_that_needs_privilege_is_named() {
+    let fixture = Fixture::new();
+    assert_eq!(fixture.setup("stat -Lc '%A %u' \"$(command -v su)\""), "-rwsr-xr-x 0\n");
+    let run = fixture.sh("touch made; su -c true root");
+    if is_root() {
+        run.assert_ending(run.code, "allow", "applied");
+    } else {
+        run.assert_escalated().assert_stderr_has("privilege");
+        assert!(!fixture.exists("made"));
+    }
+}
