@@ -5,6 +5,7 @@ pub mod apply;
 pub mod cli;
 pub mod config;
 pub mod context;
+mod doctor;
 pub mod error;
 pub mod fleet;
 pub mod pipeline;

@@ -1,5 +1,6 @@
 //! End-to-end tests of the built binary, a file per behaviour.
 
+mod doctor;
 mod escape;
 mod native;
 mod real_work;

@@ -1,0 +1,4 @@
+//! Tests this host, and names the remedy when the sandbox cannot be built.
+
+mod host;
+mod remedy;
