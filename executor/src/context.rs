@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use previewexec_policy::MAIN_AGENT;
 use previewexec_preview::SUPERVISOR_SOCKET;
 
+use crate::apply::Store;
 use crate::config::{Config, Origin};
 use crate::error::{Error, Result};
 use crate::fleet::Fleet;
@@ -62,19 +63,23 @@ pub enum Caller {
 
 impl Caller {
     fn establish(options: &Options, env: &[(OsString, OsString)]) -> Result<Self> {
-        let var = |name| lookup(env, name).filter(|value| !value.is_empty()).map(text::unicode);
-        let options =
-            Options { lease: options.lease.clone().or_else(|| var(LEASE_VARIABLE)), ..options.clone() };
+        let options = Options {
+            lease: options.lease.clone().or_else(|| filled(env, LEASE_VARIABLE)),
+            ..options.clone()
+        };
         Ok(match Self::named(&options)? {
             Some(caller) => caller,
-            None if options.at_terminal => {
-                let by_number = || format!("user {}", rustix::process::getuid().as_raw());
-                Self::Person {
-                    name: var("USER").or_else(|| var("LOGNAME")).map_or_else(by_number, text::line),
-                }
-            }
+            None if options.at_terminal => Self::at_terminal(env),
             None => Self::Agent { name: DEFAULT_AGENT.to_owned() },
         })
+    }
+
+    /// The person at the terminal, by their login name.
+    pub(crate) fn at_terminal(env: &[(OsString, OsString)]) -> Self {
+        let by_number = || format!("user {}", rustix::process::getuid().as_raw());
+        Self::Person {
+            name: filled(env, "USER").or_else(|| filled(env, "LOGNAME")).unwrap_or_else(by_number),
+        }
     }
 
     fn named(options: &Options) -> Result<Option<Self>> {
@@ -108,6 +113,8 @@ pub struct Context {
     pub caller: Caller,
     /// The id of the run whose sandbox the caller is inside. That sandbox established `caller`.
     pub inside: Option<String>,
+    /// What became of an interrupted apply that opening this context made whole or absent.
+    pub recovered: Option<String>,
 }
 
 impl Context {
@@ -126,9 +133,21 @@ impl Context {
             [&options.policy, &options.workspace].map(|path| path.as_ref().map(|path| cwd.join(path)));
         let origin =
             Origin { env: &env, cwd: &cwd, workspace: workspace.as_deref(), policy: policy_file.as_deref() };
-        let config = Config::load(origin)?;
+        let mut config = Config::load(origin)?;
         let state = State::open(&config.places().state_dir)?;
-        Ok(Self { cwd, env, policy_file, config, state, caller, inside: None })
+        let recovered = Store::new(&state).recover()?.map(|recovered| recovered.message);
+        if recovered.is_some() {
+            config = Config::load(origin)?;
+        }
+        Ok(Self { cwd, env, policy_file, config, state, caller, inside: None, recovered })
+    }
+
+    /// The same caller in another workspace.
+    pub(crate) fn moved_to(&self, workspace: &Path) -> Result<Self> {
+        let policy = self.policy_file.as_deref();
+        let config =
+            Config::load(Origin { env: &self.env, cwd: workspace, workspace: Some(workspace), policy })?;
+        Ok(Self { config, ..self.clone() })
     }
 
     /// The context of a caller inside the sandbox of `run`, which this context made. What the caller
@@ -149,7 +168,7 @@ impl Context {
                 .hint("leave out --policy and --workspace"));
         }
         let caller = Fleet::open(self)?.narrow(said.agent.as_deref(), said.lease.as_deref())?;
-        Ok(Self { cwd, caller, inside: Some(run.to_owned()), ..self.clone() })
+        Ok(Self { cwd, caller, inside: Some(run.to_owned()), recovered: None, ..self.clone() })
     }
 
     /// The caller's name if it is a person. Otherwise refuses `act`, such as "trust a policy".
@@ -184,6 +203,10 @@ pub fn is_inside_sandbox() -> bool {
 
 fn lookup<'a>(env: &'a [(OsString, OsString)], name: &str) -> Option<&'a OsStr> {
     env.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_os_str())
+}
+
+fn filled(env: &[(OsString, OsString)], name: &str) -> Option<String> {
+    lookup(env, name).filter(|value| !value.is_empty()).map(|value| text::line(value.as_encoded_bytes()))
 }
 
 fn plain_name(flag: &str, name: &str) -> Result<String> {

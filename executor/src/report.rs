@@ -1,8 +1,15 @@
 //! The JSON report of one run. Within a version, fields are only ever added.
 
+use std::ffi::OsString;
+
 pub use previewexec_policy::Decision;
+use previewexec_policy::Ruling;
+use previewexec_policy::effect::{self, WriteKind};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::text::unicode;
+use crate::{Error, state};
 
 /// The version of the report that this release writes.
 pub const VERSION: u32 = 1;
@@ -52,6 +59,31 @@ pub struct Report {
     /// Why previewexec could not do its job.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<Failure>,
+}
+
+impl Report {
+    /// The report of a call that has not come to anything yet, under a new id.
+    pub(crate) fn new(agent: &str, command: &[OsString]) -> Self {
+        Self {
+            version: VERSION,
+            id: state::new_id(),
+            agent: agent.to_owned(),
+            command: command.iter().map(unicode).collect(),
+            workspace: None,
+            exit: None,
+            signal: None,
+            route: Route::Preview,
+            verdict: Decision::Deny,
+            outcome: Disposition::Error,
+            effects: Vec::new(),
+            request: None,
+            withheld: Vec::new(),
+            ended: Vec::new(),
+            distortions: Vec::new(),
+            conflicts: Vec::new(),
+            error: None,
+        }
+    }
 }
 
 /// How a command was run.
@@ -121,6 +153,55 @@ pub struct Effect {
     pub rule: String,
 }
 
+impl Effect {
+    pub(crate) fn new(effect: &effect::Effect, ruling: &Ruling) -> Self {
+        let hop = |hop: &effect::Hop| Hop { link: unicode(&hop.link), target: unicode(&hop.target) };
+        let (mut from, mut target, mut argv, mut host, mut port) = (None, None, Vec::new(), None, None);
+        let kind = match effect {
+            effect::Effect::Write(write) => match &write.kind {
+                WriteKind::Create => Kind::Create,
+                WriteKind::Modify => Kind::Modify,
+                WriteKind::Delete => Kind::Delete,
+                WriteKind::Metadata => Kind::Metadata,
+                WriteKind::Rename { from: old } => {
+                    from = Some(unicode(old));
+                    Kind::Rename
+                }
+                WriteKind::Symlink(link) => {
+                    target = Some(unicode(&link.target));
+                    Kind::Symlink
+                }
+            },
+            effect::Effect::Read { .. } => Kind::Read,
+            effect::Effect::Exec { argv: words, .. } => {
+                argv = words.iter().map(unicode).collect();
+                Kind::Exec
+            }
+            effect::Effect::Resolve { host: name } => {
+                host = Some(name.clone());
+                Kind::Resolve
+            }
+            effect::Effect::Connect(to) => {
+                (host, port) = (Some(to.host.to_string()), Some(to.port));
+                Kind::Connect
+            }
+            effect::Effect::ConnectSocket { .. } => Kind::Connect,
+            effect::Effect::Listen { address, port: number } => {
+                (host, port) = (Some(address.to_string()), Some(*number));
+                Kind::Listen
+            }
+        };
+        let (path, via) = (effect.path().map(unicode), effect.via().iter().map(hop).collect());
+        let (decision, rule) = (ruling.decision, ruling.rule.to_string());
+        Self { kind, path, from, target, via, argv, host, port, refused: false, decision, rule }
+    }
+
+    /// An allowed read, program or look-up, of which every run has many.
+    pub fn is_routine(&self) -> bool {
+        self.decision == Decision::Allow && matches!(self.kind, Kind::Read | Kind::Exec | Kind::Resolve)
+    }
+}
+
 /// The sorts of effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -147,6 +228,13 @@ pub enum Kind {
     Connect,
     /// A port listened on.
     Listen,
+}
+
+impl Kind {
+    /// Whether it changes a file.
+    pub fn is_change(self) -> bool {
+        !matches!(self, Self::Read | Self::Exec | Self::Resolve | Self::Connect | Self::Listen)
+    }
 }
 
 /// One symbolic link on the way to a real path.
@@ -183,4 +271,15 @@ pub struct Failure {
     pub cause: String,
     /// What to do about it.
     pub hint: Option<String>,
+}
+
+impl From<&Error> for Failure {
+    fn from(error: &Error) -> Self {
+        Self { cause: error.cause().to_owned(), hint: error.next_step().map(Into::into) }
+    }
+}
+
+/// The word by which JSON spells one of the enumerations here.
+pub(crate) fn name(value: impl Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|value| value.as_str().map(Into::into)).unwrap_or_default()
 }

@@ -26,8 +26,6 @@ pub enum Area {
     Journal,
     /// What applied runs replaced.
     Undo,
-    /// What waits to be removed.
-    Trash,
     /// The last trusted copy of each project's policy.
     Trust,
     /// The database and the spool of receipts.
@@ -39,9 +37,9 @@ pub enum Area {
 }
 
 impl Area {
-    const ALL: [Self; 9] = {
+    const ALL: [Self; 8] = {
         use Area::*;
-        [Stages, Kept, Journal, Undo, Trash, Trust, Ledger, Ports, Harness]
+        [Stages, Kept, Journal, Undo, Trust, Ledger, Ports, Harness]
     };
 
     fn name(self) -> &'static str {
@@ -50,7 +48,6 @@ impl Area {
             Self::Kept => "kept",
             Self::Journal => "journal",
             Self::Undo => "undo",
-            Self::Trash => "trash",
             Self::Trust => "trust",
             Self::Ledger => "ledger",
             Self::Ports => "ports",

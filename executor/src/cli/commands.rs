@@ -35,7 +35,11 @@ macro_rules! commands {
             ) -> Result<u8> {
                 match self {
                     $(Self::$name(arguments) => match Handler::$handler($function) {
-                        Handler::Served(run) => run(&open(&options)?, arguments, console),
+                        Handler::Served(run) => {
+                            let context = open(&options)?;
+                            context.recovered.iter().for_each(|message| console.notice(message));
+                            run(&context, arguments, console)
+                        }
                         Handler::Local(run) => run(options, arguments, console),
                     },)*
                 }
@@ -45,6 +49,8 @@ macro_rules! commands {
 }
 
 commands! {
+    Show(super::history::Show) => Served(super::history::show),
+    Log(super::history::Log) => Served(super::history::log),
     Pending(super::decide::Pending) => Served(super::decide::pending),
     Approve(super::decide::Approve) => Served(super::decide::approve),
     Deny(super::decide::Deny) => Served(super::decide::deny),

@@ -40,7 +40,8 @@ pub struct Approve {
 
 pub fn approve(context: &Context, arguments: Approve, console: &mut Console) -> Result<u8> {
     let approval = Approval { always: arguments.always, exclude: arguments.exclude };
-    console.print(requests::approve(context, &arguments.id, &approval)?)?;
+    let is_local = context.inside.is_none();
+    console.print(requests::approve_with_progress(context, &arguments.id, &approval, is_local)?)?;
     Ok(exit::SUCCESS)
 }
 

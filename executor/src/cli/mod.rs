@@ -4,6 +4,7 @@ mod commands;
 mod console;
 mod decide;
 mod flags;
+mod history;
 mod manual;
 pub(crate) mod nested;
 mod report_file;

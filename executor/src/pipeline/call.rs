@@ -3,25 +3,23 @@
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use previewexec_preview::Control;
 
-use super::Outcome;
+use super::program::Program;
+use super::{Outcome, routes};
 use crate::Options;
-
-/// What to run.
-#[derive(Clone, Debug)]
-pub(crate) enum Program {
-    Argv(Vec<OsString>),
-    Line(OsString),
-}
 
 /// One command to preview, check, and then apply or escalate.
 #[derive(Debug)]
 #[must_use = "a call does nothing until it is run"]
 pub struct Call {
     pub(crate) program: Program,
+    /// A shell line that wraps `program` and runs in its place. `program` is still what is judged and reported.
+    pub(crate) script: Option<OsString>,
     pub(crate) options: Options,
     pub(crate) stdio: [Option<OwnedFd>; 3],
     pub(crate) capture: Option<usize>,
@@ -47,6 +45,7 @@ impl Call {
     fn new(program: Program) -> Self {
         Self {
             program,
+            script: None,
             options: Options::default(),
             stdio: [None, None, None],
             capture: None,
@@ -156,7 +155,7 @@ impl Call {
 
     /// Runs the call on this thread. Any number of threads may do so at once.
     pub fn run(self) -> Outcome {
-        todo!()
+        routes::run(self)
     }
 
     /// Runs the call on one of tokio's blocking threads. Dropping the future cancels it.
@@ -177,11 +176,23 @@ impl Call {
 
 /// Ends a call from outside. Clones share the call.
 #[derive(Clone, Debug, Default)]
-pub struct Cancel(Control);
+pub struct Cancel {
+    control: Control,
+    is_cancelled: Arc<AtomicBool>,
+}
 
 impl Cancel {
     /// Ends the command with nothing applied, unless the apply has already begun.
     pub fn cancel(&self) {
-        self.0.end();
+        self.is_cancelled.store(true, Ordering::SeqCst);
+        self.control.end();
+    }
+
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.is_cancelled.load(Ordering::SeqCst)
+    }
+
+    pub(super) fn control(&self) -> &Control {
+        &self.control
     }
 }

@@ -9,6 +9,7 @@ use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
+use previewexec_policy::authority::Choice;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::getpgrp;
 use rustix::termios::{self, OptionalActions, OutputModes, Termios};
@@ -24,29 +25,34 @@ const NOISE_LIMIT: Duration = Duration::from_secs(5);
 const ATTEMPTS: usize = 5;
 const LINE_LIMIT: usize = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Answer {
-    Approve,
-    Always,
-    Deny,
-    /// No decision: the request keeps waiting.
-    Later,
-}
-
 pub(super) struct Question<'a> {
     /// What is asked. It must be safe for a terminal.
     pub text: &'a str,
     pub offers_always: bool,
-    /// Writes the diff, if there is one.
-    pub diff: Option<&'a dyn Fn(&mut dyn Write)>,
+    /// Prints the diff, if there is one.
+    pub diff: Option<&'a dyn Fn()>,
     /// Polled. The question is withdrawn once this is false.
     pub is_open: &'a dyn Fn() -> bool,
 }
 
-/// Asks if this process is in the foreground of a terminal. `None` if it is not.
-pub(super) fn ask(question: &Question) -> Option<Answer> {
-    let mut terminal = Terminal::take()?;
-    Some(terminal.ask(question).unwrap_or(Answer::Later))
+/// Whether this process is in the foreground of a terminal.
+pub(super) fn is_possible() -> bool {
+    keyboard().is_some()
+}
+
+/// `None` leaves the request waiting.
+pub(super) fn ask(question: &Question) -> Option<Choice> {
+    Terminal::take()?.ask(question).ok()?
+}
+
+fn keyboard() -> Option<File> {
+    let input = match io::stdin() {
+        _ if !io::stderr().is_terminal() => return None,
+        stdin if stdin.is_terminal() => stdin.as_fd().try_clone_to_owned().ok()?.into(),
+        _ => File::open("/dev/tty").ok()?,
+    };
+    let in_background = termios::tcgetpgrp(&input).is_ok_and(|foreground| foreground != getpgrp());
+    (!in_background).then_some(input)
 }
 
 /// The terminal in a known mode, whatever the command left. Dropping it puts the old mode back.
@@ -65,14 +71,7 @@ impl Drop for Terminal {
 
 impl Terminal {
     fn take() -> Option<Self> {
-        let input = match io::stdin() {
-            _ if !io::stderr().is_terminal() => return None,
-            stdin if stdin.is_terminal() => stdin.as_fd().try_clone_to_owned().ok()?.into(),
-            _ => File::open("/dev/tty").ok()?,
-        };
-        if termios::tcgetpgrp(&input).is_ok_and(|foreground| foreground != getpgrp()) {
-            return None;
-        }
+        let input = keyboard()?;
         let found = termios::tcgetattr(&input).ok()?;
         let mut mode = found.clone();
         mode.make_raw();
@@ -82,7 +81,7 @@ impl Terminal {
         Some(Self { input, found, tainted: false })
     }
 
-    fn ask(&mut self, question: &Question) -> io::Result<Answer> {
+    fn ask(&mut self, question: &Question) -> io::Result<Option<Choice>> {
         let mut screen = io::stderr();
         let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
         writeln!(screen, "{}previewexec: {}", if is_dumb { "\n" } else { PLAIN_SCREEN }, question.text)?;
@@ -101,15 +100,15 @@ impl Terminal {
                 _ => &line,
             };
             match (word, question.diff) {
-                ("y" | "yes", _) => return Ok(Answer::Approve),
-                ("a" | "always", _) if question.offers_always => return Ok(Answer::Always),
-                ("n" | "no", _) => return Ok(Answer::Deny),
-                ("d" | "diff", Some(diff)) => diff(&mut screen),
+                ("y" | "yes", _) => return Ok(Some(Choice::Approve)),
+                ("a" | "always", _) if question.offers_always => return Ok(Some(Choice::ApproveAlways)),
+                ("n" | "no", _) => return Ok(Some(Choice::Deny)),
+                ("d" | "diff", Some(diff)) => diff(),
                 ("", _) => break,
                 _ => attempts += 1,
             }
         }
-        Ok(Answer::Later)
+        Ok(None)
     }
 
     fn drop_input(&mut self) -> io::Result<()> {

@@ -1,0 +1,108 @@
+//! Applies a checked stage, straight after its run or once it is approved.
+
+use std::cell::Cell;
+use std::io::{self, IsTerminal, Write as _};
+use std::path::Path;
+
+use previewexec_policy::effect::{FileType, Write};
+use previewexec_policy::{Decision, List, Permissions, Rule, RuleSet, check};
+use previewexec_preview::stage::Changes;
+
+use crate::apply::{self, Claim, Kept, Landing, Progress};
+use crate::error::OrCannot;
+use crate::{Context, Error, Result};
+
+const CLEAR_LINE: &str = "\r\x1b[K";
+
+pub(crate) struct Lander<'a> {
+    pub context: &'a Context,
+    /// Those of the agent whose run it is.
+    pub permissions: &'a Permissions,
+    /// This process's standard error is the caller's, and shows progress if it is a terminal.
+    pub shows_progress: bool,
+}
+
+impl Lander<'_> {
+    pub fn land(&self, claim: &Claim, changes: &Changes) -> Result<Landing> {
+        let landing = self.with_options(None, |options| claim.apply(changes, options))?;
+        self.remember(&landing, self.temporary_entries(changes));
+        Ok(landing)
+    }
+
+    /// `exclusions` are absolute globs of paths to leave out.
+    pub fn land_kept(&self, kept: Kept, digest: &str, exclusions: &[String]) -> Result<Landing> {
+        let is_excluded = self.matcher(exclusions)?;
+        let entries: Vec<Write> = self.temporary_entries(kept.changes()).collect();
+        let exclude = (!exclusions.is_empty()).then_some(&is_excluded as &dyn Fn(&Path) -> bool);
+        let landing = self.with_options(exclude, |options| kept.apply(digest, options))?;
+        self.remember(&landing, entries.into_iter().filter(|write| !is_excluded(&write.path)));
+        Ok(landing)
+    }
+
+    /// The policy may have changed while the stage waited, and no approval beats `[deny]`.
+    pub fn require_none_denied(&self, changes: &Changes, exclusions: &[String]) -> Result<()> {
+        let is_excluded = self.matcher(exclusions)?;
+        for staged in changes.writes() {
+            let ruling = check(self.permissions, &staged.write);
+            if ruling.decision == Decision::Deny && !is_excluded(&staged.write.path) {
+                let path = self.context.display(&staged.write.path);
+                return Err(Error::refused(format!(
+                    "the policy now denies the change to {path} ({})",
+                    ruling.rule
+                ))
+                .hint("leave it out with --exclude, or deny the request"));
+            }
+        }
+        Ok(())
+    }
+
+    fn matcher(&self, globs: &[String]) -> Result<impl Fn(&Path) -> bool + use<>> {
+        let rules: Vec<Rule> = globs.iter().map(|glob| Rule::new(List::Write, glob)).collect();
+        let rules = RuleSet::new(&rules, self.context.config.places()).or_cannot(|| "read an exclusion")?;
+        Ok(move |path: &Path| rules.matches(&Write::file(path, None)))
+    }
+
+    fn temporary_entries(&self, changes: &Changes) -> impl Iterator<Item = Write> {
+        let temporary = &self.context.config.places().temp_dirs;
+        let is_entry =
+            |write: &Write| temporary.iter().any(|directory| write.path.parent() == Some(directory));
+        changes.writes().map(|staged| staged.write).filter(is_entry)
+    }
+
+    fn remember(&self, landing: &Landing, entries: impl Iterator<Item = Write>) {
+        if matches!(landing, Landing::Applied { .. }) {
+            self.context.config.remember_temp_entries(self.permissions.agent(), &entries.collect::<Vec<_>>());
+        }
+    }
+
+    fn with_options<T>(
+        &self,
+        exclude: Option<&dyn Fn(&Path) -> bool>,
+        act: impl FnOnce(apply::Options) -> T,
+    ) -> T {
+        let has_drawn = Cell::new(false);
+        let progress = |Progress { activity, done, total }| {
+            if self.shows_progress && io::stderr().is_terminal() {
+                // The first line is a new one, since the command's last may be unfinished.
+                let start = if has_drawn.replace(true) { CLEAR_LINE } else { "\n" };
+                let _ = io::stderr()
+                    .write_all(format!("{start}previewexec: {activity}, {done} of {total}").as_bytes());
+            }
+        };
+        let may_write = |path: &Path| {
+            check(self.permissions, &Write::file(path, Some(FileType::File))).decision == Decision::Allow
+        };
+        let result = act(apply::Options {
+            agent: self.permissions.agent(),
+            workspace: self.context.workspace(),
+            may_write: &may_write,
+            is_cache: &|path| self.context.config.policy.is_cache(path),
+            exclude,
+            progress: &progress,
+        });
+        if has_drawn.get() {
+            let _ = write!(io::stderr(), "{CLEAR_LINE}");
+        }
+        result
+    }
+}
