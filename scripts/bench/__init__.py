@@ -1,0 +1,1 @@
+"""The benchmark and the soak test. scripts/benchmark and scripts/soak start them."""
