@@ -201,7 +201,7 @@ pub fn is_inside_sandbox() -> bool {
     Path::new(SUPERVISOR_SOCKET).symlink_metadata().is_ok()
 }
 
-fn lookup<'a>(env: &'a [(OsString, OsString)], name: &str) -> Option<&'a OsStr> {
+pub(crate) fn lookup<'a>(env: &'a [(OsString, OsString)], name: &str) -> Option<&'a OsStr> {
     env.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_os_str())
 }
 

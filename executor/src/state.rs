@@ -34,15 +34,17 @@ pub enum Area {
     Ports,
     /// What harness back ends remember between calls.
     Harness,
+    /// Which temporary files each agent made.
+    Temp,
 }
 
 impl Area {
-    const ALL: [Self; 8] = {
+    const ALL: [Self; 9] = {
         use Area::*;
-        [Stages, Kept, Journal, Undo, Trust, Ledger, Ports, Harness]
+        [Stages, Kept, Journal, Undo, Trust, Ledger, Ports, Harness, Temp]
     };
 
-    fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Stages => "stages",
             Self::Kept => "kept",
@@ -52,6 +54,7 @@ impl Area {
             Self::Ledger => "ledger",
             Self::Ports => "ports",
             Self::Harness => "harness",
+            Self::Temp => "temp",
         }
     }
 }

@@ -1,19 +1,33 @@
 //! The rules of previewexec. Pure: no I/O, no clock, no `unsafe`.
 //!
-//! Policy files merge into a [`Policy`], which gives each agent its [`Permissions`]. [`check()`]
+//! [`PolicyFile`]s merge into a [`Policy`], which gives each agent its [`Permissions`]. [`check()`]
 //! puts one [`Subject`] to them and returns a [`Ruling`].
 #![forbid(unsafe_code)]
 
 pub mod authority;
 pub mod effect;
+pub mod git;
 pub mod host;
 pub mod lossless;
 pub mod shell;
 pub mod units;
 
-mod api;
+mod check;
+mod defaults;
+mod file;
+mod pattern;
+mod permissions;
+mod places;
+mod policy;
+mod rules;
 
-pub use api::*;
+pub use check::{Decision, Ground, Hiding, Ruling, Subject, Verdict, check};
+pub use defaults::variables::QUIET_VARIABLES;
+pub use file::{Limits, PolicyError, PolicyFile, Table, amend};
+pub use permissions::Permissions;
+pub use places::{Location, Places, Site, TempOwner};
+pub use policy::{Imported, MAIN_AGENT, Policy};
+pub use rules::{List, Rule, RuleSet};
 
 /// A value that cannot be read. The message gives the cause and the right form.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,6 +1,7 @@
 //! The table of subcommands.
 
 use super::Console;
+use crate::config::commands as config;
 use crate::{Context, Options, Result};
 
 /// How a command is carried out. It returns the exit code.
@@ -56,6 +57,9 @@ commands! {
     Deny(super::decide::Deny) => Served(super::decide::deny),
 
     // Policy and host.
+    Check(config::check::Check) => Served(config::check::check),
+    Init(config::init::Init) => Local(config::init::init),
+    Trust(config::trust::Trust) => Served(config::trust::trust),
 
     // Fleets.
 

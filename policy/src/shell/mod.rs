@@ -1,6 +1,10 @@
 //! Shell lines: their simple commands, and whether they only read.
-#![allow(unused_variables)]
 
+mod bounds;
+mod readers;
+mod walk;
+
+use std::borrow::Cow;
 use std::ffi::OsString;
 
 use crate::BadValue;
@@ -18,23 +22,32 @@ pub struct SimpleCommand {
     pub writes_file: bool,
 }
 
-/// Every simple command, those in substitutions, loops and functions included.
+/// Every simple command, those in substitutions, loops and functions included. A redirection of a
+/// whole group appears as a command with no words.
 pub fn simple_commands(line: &str) -> Result<Vec<SimpleCommand>, BadValue> {
-    todo!()
+    walk::Walk::of(line).map(|walk| walk.commands).map_err(|why| BadValue::new(line, why))
 }
 
 /// Whether the line is made only of known readers, and so may take the fast route.
 pub fn line_only_reads(line: &str) -> bool {
-    false
+    /// A longer line is a script, and its time does not go on the sandbox.
+    const LONGEST: usize = 4096;
+    let is_reader = |command: &SimpleCommand| {
+        !command.writes_file
+            && command.assignments.iter().all(|assignment| readers::is_harmless_assignment(assignment))
+            && (command.words.is_empty() || readers::only_reads(&command.words, command.expands))
+    };
+    line.len() <= LONGEST
+        && walk::Walk::of(line).is_ok_and(|walk| !walk.is_involved && walk.commands.iter().all(is_reader))
 }
 
 /// The same for a command that is given as arguments.
 pub fn argv_only_reads(argv: &[OsString]) -> bool {
-    false
+    readers::only_reads(&argv.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>(), false)
 }
 
 /// Quotes one word for a POSIX shell, if it needs that.
-pub fn quote(word: &str) -> std::borrow::Cow<'_, str> {
+pub fn quote(word: &str) -> Cow<'_, str> {
     if !word.is_empty()
         && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-+./:,@%".contains(&byte))
     {

@@ -1,0 +1,5 @@
+//! The commands `check`, `init` and `trust`.
+
+pub mod check;
+pub mod init;
+pub mod trust;

@@ -1,0 +1,169 @@
+//! Answers the rules' questions about the real file system.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Component, Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use previewexec_policy::effect::{Content, FileType, Hop, Write};
+use previewexec_policy::{Location, Policy, PolicyFile, Site, TempOwner};
+use rustix::io::Errno;
+
+use super::files::read_small;
+use super::temp::TempEntries;
+use crate::context::lookup;
+
+/// As many as the kernel follows.
+const MOST_LINKS: usize = 40;
+/// Of one directory, so that start-up does not grow with it.
+const MOST_ENTRIES: usize = 256;
+
+#[derive(Clone, Debug)]
+struct Resolved {
+    real: PathBuf,
+    via: Vec<Hop>,
+    exists: bool,
+}
+
+/// Follows paths through links, looking at each parent directory only once.
+#[derive(Debug, Default)]
+pub(super) struct Resolver {
+    parents: HashMap<OsString, Resolved>,
+}
+
+impl Resolver {
+    /// A path that cannot be followed is taken as missing.
+    pub fn locate(&mut self, path: &Path) -> Location {
+        match self.resolve(path, 0) {
+            Ok(found) => Location {
+                real: found.real,
+                links: found.via.into_iter().map(|hop| hop.link).collect(),
+                exists: found.exists,
+            },
+            Err(_) => Location { real: path.components().collect(), links: Vec::new(), exists: false },
+        }
+    }
+
+    fn resolve(&mut self, path: &Path, links: usize) -> io::Result<Resolved> {
+        const LONGEST_PATH: usize = 4096;
+        if path.as_os_str().len() > LONGEST_PATH {
+            return Err(Errno::NAMETOOLONG.into());
+        }
+        let mut components = path.components();
+        let last = components.next_back();
+        let parent = components.as_path();
+        let mut found = match self.parents.get(parent.as_os_str()) {
+            Some(known) => known.clone(),
+            None => {
+                let root = Resolved { real: "/".into(), via: Vec::new(), exists: true };
+                let found =
+                    components.try_fold(root, |found, component| self.step(found, component, links))?;
+                self.parents.insert(parent.into(), found.clone());
+                found
+            }
+        };
+        if let Some(last) = last {
+            found = self.step(found, last, links)?;
+        }
+        Ok(found)
+    }
+
+    fn step(&mut self, mut found: Resolved, component: Component<'_>, links: usize) -> io::Result<Resolved> {
+        let Component::Normal(name) = component else {
+            if component == Component::ParentDir {
+                found.real.pop();
+                // Tools such as `mkdir -p` get past a missing directory, so what follows may exist.
+                found.exists = found.exists || found.real.exists();
+            }
+            return Ok(found);
+        };
+        found.real.push(name);
+        if !found.exists {
+            return Ok(found);
+        }
+        if let Some(known) = self.parents.get(found.real.as_os_str()).filter(|known| known.via.is_empty()) {
+            return Ok(Resolved { exists: known.exists, ..found });
+        }
+        match fs::read_link(&found.real) {
+            Ok(_) if links + found.via.len() >= MOST_LINKS => Err(Errno::LOOP.into()),
+            Ok(target) => {
+                let onward =
+                    self.resolve(&found.real.with_file_name("").join(&target), links + found.via.len() + 1)?;
+                found.via.push(Hop { link: found.real, target });
+                found.via.extend(onward.via);
+                Ok(Resolved { via: found.via, ..onward })
+            }
+            Err(reason) => Ok(Resolved { exists: reason.kind() == ErrorKind::InvalidInput, ..found }),
+        }
+    }
+}
+
+/// The host as the policy sees it.
+pub(super) struct Host {
+    env: Vec<(OsString, OsString)>,
+    resolver: Mutex<Resolver>,
+    temp: TempEntries,
+}
+
+impl Host {
+    pub fn new(env: &[(OsString, OsString)], temp: TempEntries) -> Self {
+        // The rules ask only for variables that hold paths.
+        let env = env.iter().filter(|(_, value)| value.as_encoded_bytes().contains(&b'/')).cloned().collect();
+        Self { env, resolver: Mutex::default(), temp }
+    }
+}
+
+/// Leaves out the variables, which may be secret.
+impl std::fmt::Debug for Host {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("Host").finish_non_exhaustive()
+    }
+}
+
+impl Site for Host {
+    fn var(&self, name: &str) -> Option<&OsStr> {
+        lookup(&self.env, name)
+    }
+
+    fn locate(&self, path: &Path) -> Location {
+        self.resolver.lock().unwrap_or_else(PoisonError::into_inner).locate(path)
+    }
+
+    fn links_in(&self, directory: &Path) -> Vec<PathBuf> {
+        let entries = fs::read_dir(directory).into_iter().flatten().flatten().take(MOST_ENTRIES);
+        entries
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()))
+            .map(|entry| entry.path())
+            .collect()
+    }
+
+    fn read(&self, file: &Path) -> Option<Vec<u8>> {
+        read_small(file).ok().filter(|bytes| bytes.len() <= PolicyFile::LARGEST)
+    }
+
+    fn temp_owner(&self, entry: &Path, agent: &str) -> TempOwner {
+        self.temp.owner(entry, agent)
+    }
+}
+
+/// Where an absolute path really leads on the host, and through which links. It need not exist.
+pub fn real_path(path: &Path) -> io::Result<(PathBuf, Vec<Hop>)> {
+    Resolver::default().resolve(path, 0).map(|found| (found.real, found.via))
+}
+
+/// The effect that writing a file at this absolute path would have. Give the new bytes if they are
+/// known: without them, a file that is judged by content escalates.
+pub fn write_effect(policy: &Policy, path: &Path, new: Option<&[u8]>) -> io::Result<Write> {
+    let (real, via) = real_path(path)?;
+    let before = real
+        .symlink_metadata()
+        .ok()
+        .map(|found| if found.is_dir() { FileType::Directory } else { FileType::File });
+    let content = new.filter(|_| policy.judges_content(&real)).and_then(|new| {
+        let old = if before.is_some() { read_small(&real).ok()? } else { Vec::new() };
+        Some(Box::new(Content { before: old, after: new.to_vec() }))
+    });
+    Ok(Write { via, content, ..Write::file(real, before) })
+}
