@@ -2,3 +2,5 @@
 
 mod host;
 mod remedy;
+
+pub(crate) use remedy::remedy_for;

@@ -4,13 +4,10 @@ use previewexec_preview::{SetupError, Step};
 use rustix::io::Errno;
 
 use super::host::{Host, OLDEST_KERNEL};
-use crate::{Error, text};
+use crate::text;
 
-impl From<SetupError> for Error {
-    fn from(error: SetupError) -> Self {
-        let remedy = remedy(&Host::current(), error.step, Errno::from_io_error(&error.source));
-        Error::new(error.to_string()).hint(remedy)
-    }
+pub(crate) fn remedy_for(failure: &SetupError) -> String {
+    remedy(&Host::current(), failure.step, Errno::from_io_error(&failure.source))
 }
 
 fn remedy(host: &Host, step: Step, errno: Option<Errno>) -> String {

@@ -1,6 +1,7 @@
 //! What a call returns.
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use nix::sys::signal::Signal;
 use serde::{Serialize, Serializer};
@@ -24,6 +25,8 @@ pub struct Outcome {
     pub stdout: Captured,
     /// Empty unless [`Call::capture`](crate::Call::capture) was used.
     pub stderr: Captured,
+    /// The directory that the stage was made in.
+    pub(crate) stage_place: Option<PathBuf>,
     pub(super) summary: Report,
     pub(super) findings: Option<Findings>,
 }
@@ -39,6 +42,7 @@ impl Outcome {
             error: Some(error),
             stdout: Captured::default(),
             stderr: Captured::default(),
+            stage_place: None,
             summary,
             findings: None,
         }

@@ -18,7 +18,7 @@ use super::program::Program;
 use super::stage_places::StagePlaces;
 use crate::context::LEASE_VARIABLE;
 use crate::error::OrCannot;
-use crate::{Error, Result, config};
+use crate::{Error, Result, config, doctor};
 
 /// A live command's preview is over once it has touched nothing new for this long.
 const QUIET: Duration = Duration::from_secs(2);
@@ -154,5 +154,5 @@ pub(super) fn null_device() -> io::Result<OwnedFd> {
 fn setup_failed(failure: &SetupError) -> Error {
     let fate =
         if failure.step == Step::Supervise { "the command was ended" } else { "the command did not run" };
-    Error::new(format!("{fate}: {failure}")).hint("`previewexec doctor` tests this host and names the remedy")
+    Error::new(format!("{fate}: {failure}")).hint(doctor::remedy_for(failure))
 }

@@ -261,6 +261,7 @@ impl Run {
             error: if let Conclusion::Failed(error) = conclusion { Some(error) } else { None },
             stdout: Captured::default(),
             stderr: Captured::default(),
+            stage_place: self.stage_place,
             summary: self.report,
             findings: Some(self.findings),
         }
