@@ -8,6 +8,7 @@ pub mod context;
 mod doctor;
 pub mod error;
 pub mod fleet;
+mod ledger;
 pub mod pipeline;
 pub mod report;
 pub mod requests;

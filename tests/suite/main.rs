@@ -2,6 +2,7 @@
 
 mod doctor;
 mod escape;
+mod fleet;
 mod native;
 mod real_work;
 mod support;

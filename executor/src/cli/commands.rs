@@ -62,6 +62,15 @@ commands! {
     Trust(config::trust::Trust) => Served(config::trust::trust),
 
     // Fleets.
+    Lease(crate::fleet::cli::lease::Arguments) => Served(crate::fleet::cli::lease::run),
+    Grant(crate::fleet::cli::grant::Arguments) => Served(crate::fleet::cli::grant::run),
+    Send(crate::fleet::cli::mail::Send) => Served(crate::fleet::cli::mail::send),
+    Inbox(crate::fleet::cli::mail::Inbox) => Served(crate::fleet::cli::mail::inbox),
+    Note(crate::fleet::cli::note::Arguments) => Served(crate::fleet::cli::note::run),
+    Request(crate::fleet::cli::request::Arguments) => Served(crate::fleet::cli::request::run),
+    Ledger(crate::fleet::cli::ledger::Arguments) => Served(crate::fleet::cli::ledger::run),
+    Watch(crate::fleet::watch::Arguments) => Local(crate::fleet::watch::run),
+    Overview(crate::fleet::watch::overview::Arguments) => Served(crate::fleet::watch::overview::run),
 
     // Harnesses.
 

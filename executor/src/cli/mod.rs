@@ -1,5 +1,6 @@
 //! The command line. It is public for the binary's sake, and no part of the library's interface.
 
+mod capture;
 mod commands;
 mod console;
 mod decide;
@@ -14,6 +15,7 @@ use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
 use std::process::{self, ExitCode};
 
+pub(crate) use capture::capture;
 use clap::Parser;
 use clap::error::ErrorKind;
 pub use console::{Console, INPUT_LIMIT, output_failed};

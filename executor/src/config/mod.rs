@@ -56,6 +56,17 @@ pub struct Config {
     temp: TempEntries,
 }
 
+/// A policy file, before and after rules are added to it.
+#[derive(Clone, Debug)]
+pub struct Amended {
+    /// Where it is, or would be made.
+    pub path: PathBuf,
+    /// Its text now.
+    pub old: String,
+    /// Its text with the rules.
+    pub new: String,
+}
+
 impl Config {
     /// Creates nothing, the state directory included.
     pub fn load(origin: Origin<'_>) -> Result<Self> {
@@ -93,11 +104,24 @@ impl Config {
     /// Saves the rules of `--always`, with who and when, and returns the file: the one that `--policy`
     /// named, or the project's if it is trusted, which it stays. Otherwise the user's own.
     pub fn save_rules(&self, table: Table<'_>, rules: &[Rule], by: &str) -> Result<PathBuf> {
-        let places = self.places();
-        let copy = TrustedCopy::of(places);
+        let copy = TrustedCopy::of(self.places());
         let _one_writer = copy.lock()?;
+        let verb = if table == Table::Deny { "denied" } else { "approved" };
+        let when = jiff::Timestamp::now().strftime("%Y-%m-%d %H:%M UTC");
+        let Amended { path, new, .. } =
+            self.amended(table, rules, &format!("{verb} by {} on {when}", text::line(by)))?;
+        files::save(&path, &new)?;
+        if self.chosen.is_none() && path == self.places().workspace.join(PROJECT_FILE) {
+            copy.write(&new)?;
+        }
+        Ok(path)
+    }
+
+    /// What [`Config::save_rules`] would make of which file. Changes nothing.
+    pub fn amended(&self, table: Table<'_>, rules: &[Rule], comment: &str) -> Result<Amended> {
+        let places = self.places();
         let project = places.workspace.join(PROJECT_FILE);
-        let (path, old) = match (&self.chosen, copy.current_text()?) {
+        let (path, old) = match (&self.chosen, TrustedCopy::of(places).current_text()?) {
             (None, Some(trusted)) => (project.clone(), trusted),
             (chosen, _) => {
                 let path = chosen.clone().unwrap_or_else(|| places.config_dir.join(files::USER_FILE));
@@ -113,15 +137,7 @@ impl Config {
         };
         let rules: Vec<Rule> =
             rules.iter().map(spell).collect::<Result<_, _>>().or_cannot(|| "save the rule")?;
-
-        let verb = if table == Table::Deny { "denied" } else { "approved" };
-        let when = jiff::Timestamp::now().strftime("%Y-%m-%d %H:%M UTC");
-        let new = amend(&old, table, &rules, &format!("{verb} by {} on {when}", text::line(by)))?;
-        files::save(&path, &new)?;
-        if is_project {
-            copy.write(&new)?;
-        }
-        Ok(path)
+        Ok(Amended { new: amend(&old, table, &rules, comment)?, path, old })
     }
 
     /// Records the new entries that these writes made in the temporary directories as the agent's own.

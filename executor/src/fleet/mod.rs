@@ -1,303 +1,194 @@
-//! Authority for a fleet of agents: leases, grants, requests, messages and notes, enforced on every call.
+//! Authority for a fleet of agents: leases, grants, requests, messages and notes.
+//!
+//! The rules are in [`previewexec_policy::authority`]. This module feeds them from the ledger and
+//! the clock, and appends what they allow.
 
-#![allow(unused_variables, dead_code, missing_docs)]
+pub(crate) mod cli;
+mod decisions;
+mod export;
+mod grants;
+mod leases;
+mod messages;
+mod notes;
+mod notify;
+mod receipts;
+mod requests;
+mod runtime_grants;
+mod usage;
+pub(crate) mod watch;
 
-use std::time::Duration;
+use std::sync::Mutex;
 
 use jiff::Timestamp;
-use previewexec_policy::authority::{Answer, Decision, Draft, Lease, Request, Verb};
-use previewexec_policy::effect::Effect;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use previewexec_policy::authority::{Actor, Graph, Lease, Principal, Refusal};
+use previewexec_policy::{MAIN_AGENT, Permissions, Policy, lossless};
 
-use crate::{Context, Report, Result};
+pub use decisions::{Case, Status};
+pub use grants::Server;
+pub use leases::{Issued, LeaseTerms, Revoked};
+pub use messages::{Dropped, Inbox, Message};
+pub use notes::Note;
+pub use receipts::Receipt;
+pub use requests::Escalation;
+pub use usage::{LeaseView, Usage};
 
-/// The established caller, and its way to the ledger. `Send + Sync`.
+use crate::ledger::Ledger;
+use crate::{Caller, Context, Error, Result};
+
+/// The most bytes in a message or a note.
+const LONGEST_TEXT: usize = 64 << 10;
+
+/// The established caller, and its way to the ledger.
 #[derive(Debug)]
 pub struct Fleet {
     context: Context,
+    /// As records spell it.
+    workspace: String,
+    actor: Actor,
+    permissions: Permissions,
+    ledger: Ledger,
+    /// The approvals of spending that this call has used up.
+    redeemed: Mutex<Vec<String>>,
 }
 
-/// What a run, or a harness's tool call, needs someone else to decide.
-#[derive(Clone, Debug, Default)]
-pub struct Escalation<'a> {
-    /// The run's id, or a new one. A second request of one run needs a new one.
-    pub id: String,
-    /// The program and its arguments.
-    pub command: Vec<String>,
-    /// Every effect that escalated. A protected simple command of a shell line is an `Effect::Exec`.
-    pub effects: Vec<&'a Effect>,
-    /// Every tool that escalated.
-    pub tools: Vec<String>,
-    /// The digest of the kept stage, if approving is to apply one.
-    pub stage: Option<String>,
-}
-
-/// Where a request stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Status {
-    /// It waits.
-    Pending,
-    /// It was approved.
-    Approved,
-    /// It was refused.
-    Denied,
-    /// Its decision was taken back.
-    Voided,
-    /// Its lease ended, or its stage is gone.
-    Withdrawn,
-}
-
-/// A request, with what has become of it.
-#[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Case {
-    /// What was asked.
-    #[serde(flatten)]
-    pub request: Request,
-    /// Where it stands.
-    pub status: Status,
-    /// The latest decision on it.
-    pub decision: Option<Decision>,
-    /// What else the caller should be told: why it was withdrawn, that the notify command failed.
-    pub remarks: Vec<String>,
-}
-
-/// The dated record of one call.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Receipt {
-    /// When the call ended.
-    #[schemars(with = "String")]
-    pub at: Timestamp,
-    /// How long it took.
-    pub milliseconds: u64,
-    /// The id of its lease.
-    pub lease: Option<String>,
-    /// The person who made the call, if one did.
-    pub person: Option<String>,
-    /// Its report, with only the first hundred effects that changed something, left the machine or were not allowed.
-    #[serde(flatten)]
-    pub report: Report,
-    /// How many such effects are left out.
-    pub omitted: usize,
-}
-
-/// The terms that an issuer asks for. Whatever is left out comes from the parent, or from the policy.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct LeaseTerms {
-    /// The agent that is to hold it.
-    pub agent: String,
-    /// Globs of paths that it may write, in place of those that the policy gives the agent.
-    pub write: Vec<String>,
-    /// Domains that it may connect to.
-    pub domains: Vec<String>,
-    /// How long it lasts, such as `30m`.
-    pub ttl: Option<String>,
-    /// A token budget for it and all beneath it.
-    pub tokens: Option<u64>,
-    /// The greatest depth of any lease beneath it.
-    pub max_depth: Option<u32>,
-    /// How many live children it may have.
-    pub max_fan_out: Option<u32>,
-    /// It may promote notes to the shared namespace.
-    pub promote_notes: bool,
-    /// It reads untrusted input, so it can neither dispatch nor issue leases.
-    pub untrusted_input: bool,
-    /// The depth that the issuer believes it has. Recorded, and never used.
-    pub depth: Option<u32>,
-}
-
-/// A new lease.
-#[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Issued {
-    /// The secret that stands for it. It is never shown again.
-    pub handle: String,
-    /// What was stamped.
-    pub lease: Lease,
-}
-
-/// Whether a person has registered an MCP server's tool.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Server {
-    /// Its name in the harness.
-    pub name: String,
-    /// The command or URL that it comes from.
-    pub origin: String,
-    /// The tools that may be called.
-    pub tools: Vec<String>,
-    /// Who registered it.
-    pub created_by: String,
-    /// When.
-    #[schemars(with = "String")]
-    pub created_at: Timestamp,
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        Self::refused(crate::text::line(refusal.cause)).hint(refusal.hint)
+    }
 }
 
 impl Fleet {
-    /// Establishes `context.caller`. Refuses (121) a lease that is unknown, has ended or belongs to
-    /// another workspace. Without a lease or a recent approval, this opens no database.
+    /// Establishes `context.caller`. Refuses a lease that is unknown, has ended or belongs to another
+    /// workspace. Without a lease or a recent approval, this opens no database.
     pub fn open(context: &Context) -> Result<Self> {
-        todo!()
+        let fleet = Self::identify(context)?;
+        fleet.require_standing()?;
+        Ok(fleet)
+    }
+
+    /// Establishes the caller even if its lease has ended, so that the refusal can leave a receipt.
+    /// Nothing may be done on its behalf before [`Fleet::require_standing`].
+    pub fn identify(context: &Context) -> Result<Self> {
+        let ledger = Ledger::new(&context.state);
+        let workspace = lossless::encode(context.workspace()).into_owned();
+        let actor = match &context.caller {
+            Caller::Person { .. } => Actor::named(MAIN_AGENT),
+            Caller::Agent { name } => Actor::named(name),
+            Caller::Lease { handle } => ledger.read(|view| view.holder_of_handle(handle))?,
+        };
+        let permissions = actor.permissions(&context.config.policy).map_err(Refusal::from)?;
+        let context = context.clone();
+        let mut fleet = Self { context, workspace, actor, permissions, ledger, redeemed: Mutex::default() };
+        if fleet.may_have_grants() {
+            let grants = fleet.ledger.read(|view| fleet.grants_in_force(view))?;
+            fleet.permissions = fleet.permissions_with(&grants)?;
+        }
+        Ok(fleet)
+    }
+
+    /// Refuses a lease that had ended when the caller was established, or belongs elsewhere.
+    pub fn require_standing(&self) -> Result<()> {
+        let Some(lease) = self.lease() else { return Ok(()) };
+        self.actor.chain.require_live(Timestamp::now())?;
+        if lease.workspace != self.workspace {
+            let home = crate::text::word(&lease.workspace);
+            return Err(Error::refused(format!("lease {} belongs to the workspace {home}", lease.id))
+                .hint(format!("call from there, or add --workspace {home}")));
+        }
+        if self.actor.chain.leases().any(|lease| lease.along_grant) {
+            self.actor.chain.require_grants(&self.ledger.read(|view| self.graph(view))?)?;
+        }
+        Ok(())
     }
 
     /// The agent whose permissions apply.
     pub fn agent(&self) -> &str {
-        todo!()
+        &self.actor.agent
     }
 
     /// The caller's lease.
     pub fn lease(&self) -> Option<&Lease> {
-        todo!()
+        self.actor.chain.own()
     }
 
     /// What the caller may do: the policy, its lease chain and its unexpired runtime grants.
-    pub fn permissions(&self) -> &previewexec_policy::Permissions {
-        todo!()
+    pub fn permissions(&self) -> &Permissions {
+        &self.permissions
     }
 
-    /// Refuses (121) once the caller's lease, or one above it, has ended. Free without a lease.
+    /// Refuses once the caller's lease, or one above it, has ended. Free without a lease.
     pub fn require_live(&self) -> Result<()> {
-        todo!()
+        self.lease().map_or(Ok(()), |_| self.ledger.read(|view| self.live_actor(view)).map(drop))
     }
 
     /// The caller inside this one's sandbox, given what it says of itself. Refuses anything wider.
-    pub fn narrow(&self, agent: Option<&str>, handle: Option<&str>) -> Result<crate::Caller> {
-        todo!()
+    pub fn narrow(&self, agent: Option<&str>, handle: Option<&str>) -> Result<Caller> {
+        let wider = |what: String| {
+            Error::refused(format!("this sandbox is agent \"{}\"'s, and cannot act {what}", self.agent()))
+                .hint("leave out --agent and --lease, or give a lease beneath the sandbox's own")
+        };
+        let (name, caller) = match (handle.map(str::trim), &self.context.caller) {
+            (Some(handle), _) => {
+                let holder = self.ledger.read(|view| view.holder_of_handle(handle))?;
+                let is_own =
+                    |actor: Actor| actor.agent == self.agent() && actor.lease_id() == self.actor.lease_id();
+                if !std::iter::successors(Some(holder.clone()), Actor::issuer).any(is_own) {
+                    return Err(wider("under a lease that is not beneath it".to_owned()));
+                }
+                (holder.agent, Caller::Lease { handle: handle.to_owned() })
+            }
+            (None, leased @ Caller::Lease { .. }) => (self.agent().to_owned(), leased.clone()),
+            (None, _) => (self.agent().to_owned(), Caller::Agent { name: self.agent().to_owned() }),
+        };
+        match agent {
+            Some(other) if other != name => Err(wider(format!("as agent {}", crate::text::word(other)))),
+            _ => Ok(caller),
+        }
     }
 
-    /// Leaves a call's receipt. A later receipt with the same id (a late apply, an undo) supersedes it.
-    pub fn record(&self, report: &Report, took: Duration) -> Result<()> {
-        todo!()
+    fn policy(&self) -> &Policy {
+        &self.context.config.policy
     }
 
-    /// The newest receipts that the caller may see, newest first.
-    pub fn receipts(&self, limit: usize, all_workspaces: bool) -> Result<Vec<Receipt>> {
-        todo!()
+    fn person(&self) -> Option<&str> {
+        match &self.context.caller {
+            Caller::Person { name } => Some(name),
+            _ => None,
+        }
     }
 
-    /// The latest receipt of a run, by its id or the start of it.
-    pub fn receipt(&self, id: &str) -> Result<Option<Receipt>> {
-        todo!()
+    fn principal(&self) -> Principal {
+        self.person()
+            .map_or_else(|| Principal::Agent(self.agent().into()), |name| Principal::Person(name.into()))
     }
 
-    /// Opens a request and routes it. It comes back `Approved` if nobody need be asked: the scope is
-    /// pre-approved, or an earlier approval (then the case is that one's) still covers it.
-    pub fn escalate(&self, escalation: Escalation) -> Result<Case> {
-        todo!()
+    /// A caller that names nobody, outside any sandbox, could read the state directory itself.
+    fn sees_all(&self) -> bool {
+        self.context.inside.is_none() && self.lease().is_none() && self.agent() == MAIN_AGENT
     }
 
-    /// Opens a request ahead of time.
-    pub fn request(&self, draft: Draft) -> Result<Case> {
-        todo!()
-    }
-
-    /// A request that the caller may see, by its id or the start of it.
-    pub fn case(&self, id: &str) -> Result<Option<Case>> {
-        todo!()
-    }
-
-    /// The waiting requests that the caller may see, oldest first.
-    pub fn pending(&self) -> Result<Vec<Case>> {
-        todo!()
-    }
-
-    /// Refuses unless the caller may give this answer now. Records nothing.
-    pub fn may_decide(&self, id: &str, answer: &Answer) -> Result<Case> {
-        todo!()
-    }
-
-    /// Records a decision, if [`Fleet::may_decide`] agrees; of two racing deciders one wins. Saves the
-    /// rule of an `always`. Applying or dropping a stage is the caller's next step.
-    pub fn decide(&self, id: &str, answer: &Answer) -> Result<Case> {
-        todo!()
-    }
-
-    /// Waits until the caller's request is no longer pending, `timeout` passes or `give_up` says so.
-    /// A held run that goes on after an approval must learn of it here (a zero timeout will do),
-    /// since that uses up an approval of spending.
-    pub fn wait(&self, id: &str, timeout: Duration, give_up: impl Fn() -> bool) -> Result<Case> {
-        todo!()
-    }
-
-    /// Closes a pending request that can no longer be approved, such as one whose stage is gone.
-    pub fn withdraw(&self, id: &str, reason: &str) -> Result<()> {
-        todo!()
-    }
-
-    /// Issues a lease beneath the caller's own, or a root lease if the caller is a person.
-    pub fn issue_lease(&self, terms: LeaseTerms) -> Result<Issued> {
-        todo!()
-    }
-
-    /// Issues a lease to a harness's subagent. The caller needs no lease and no grant, since the person
-    /// who installed the hook vouches for it; the subagent still gets no more than the caller has.
-    pub fn issue_subagent_lease(&self, terms: LeaseTerms) -> Result<Issued> {
-        todo!()
-    }
-
-    /// Ends a lease, given its handle or id, and all beneath it. Returns the ids of those that ended.
-    pub fn revoke_lease(&self, lease: &str) -> Result<Revoked> {
-        todo!()
-    }
-
-    /// One lease, by handle or id. `None` is the caller's own.
-    pub fn inspect_lease(&self, lease: Option<&str>) -> Result<LeaseView> {
-        todo!()
-    }
-
-    /// The leases that the caller may see.
-    pub fn leases(&self, with_ended: bool) -> Result<Vec<LeaseView>> {
-        todo!()
-    }
-
-    /// Charges tokens to a lease and to all above it. `None` is the caller's own.
-    pub fn charge(&self, lease: Option<&str>, tokens: u64) -> Result<LeaseView> {
-        todo!()
-    }
-
-    /// The MCP servers that a person has registered in this workspace.
-    pub fn servers(&self) -> Result<Vec<Server>> {
-        todo!()
-    }
-
-    /// Queues a message along a grant.
-    pub fn send(&self, to: &str, verb: Verb, text: &str) -> Result<Message> {
-        todo!()
-    }
-
-    /// The messages that arrived since the last look. `peek` leaves them unread.
-    pub fn inbox(&self, peek: bool) -> Result<Inbox> {
-        todo!()
-    }
-
-    /// Writes a note in the caller's own namespace.
-    pub fn write_note(&self, key: &str, text: &str) -> Result<Note> {
-        todo!()
-    }
-
-    /// One of the caller's own notes, or a shared one.
-    pub fn read_note(&self, key: &str, shared: bool) -> Result<Note> {
-        todo!()
-    }
-
-    /// The caller's own notes, or the shared ones.
-    pub fn notes(&self, shared: bool) -> Result<Vec<Note>> {
-        todo!()
-    }
-
-    /// Copies one of the caller's notes, or one from a lease beneath its own, to the shared namespace.
-    pub fn promote_note(&self, key: &str, from_lease: Option<&str>) -> Result<Note> {
-        todo!()
+    /// An agent sees what is its own, and what lies beneath it.
+    fn sees(&self, workspace: &str, other: &Actor, graph: &Graph) -> bool {
+        self.sees_all() || (workspace == self.workspace && self.actor.oversees(other, graph))
     }
 }
 
-#[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Revoked {}
-#[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct LeaseView {}
-#[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Message {}
-#[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Inbox {}
-#[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Note {}
+/// A ledger key or topic of several parts. Only the first, a workspace, can hold a newline.
+fn compound(parts: &[&str]) -> String {
+    parts.join("\n")
+}
+
+fn bad_value(bad: previewexec_policy::BadValue) -> Error {
+    Error::new(bad.to_string())
+}
+
+fn check_length(what: &str, text: &str) -> Result<()> {
+    if text.len() > LONGEST_TEXT {
+        return Err(Error::new(format!(
+            "the {what} has {} bytes, and the limit is {LONGEST_TEXT}",
+            text.len()
+        ))
+        .hint("put the bulk in a file, and give its path"));
+    }
+    Ok(())
+}

@@ -102,7 +102,7 @@ impl Gatekeeper {
     fn clear(&self, effect: Effect) -> Result<(), Conclusion> {
         let leaves = !matches!(effect, Effect::Exec { .. });
         let mut undecided = if leaves && !self.has_left() { self.undecided_writes()? } else { Vec::new() };
-        if self.decision(&effect) != Decision::Allow {
+        if self.decision(&effect) != Decision::Allow || self.job.is_spending((&effect).into()) {
             undecided.insert(0, effect);
         }
         if !undecided.is_empty() {
@@ -140,12 +140,15 @@ impl Gate for Gatekeeper {
     }
 
     fn may_exec(&self, path: &Path, argv: &[OsString]) -> bool {
-        match self.decision(Subject::Exec { path, argv, needs_privilege: false }) {
+        let command = Subject::Exec { path, argv, needs_privilege: false };
+        let effect = || Effect::Exec { path: path.to_owned(), argv: argv.to_vec(), needs_privilege: false };
+        match self.decision(command) {
+            Decision::Allow | Decision::Escalate if !self.offline && self.job.is_spending(command) => {
+                self.job.spend(command) || (self.hold(effect()) && self.job.spend(command))
+            }
             Decision::Allow => true,
             Decision::Escalate if self.offline => true,
-            Decision::Escalate => {
-                self.hold(Effect::Exec { path: path.to_owned(), argv: argv.to_vec(), needs_privilege: false })
-            }
+            Decision::Escalate => self.hold(effect()),
             Decision::Deny => {
                 // The run will be denied, so nothing more of it may leave.
                 self.is_closed.store(true, Ordering::SeqCst);

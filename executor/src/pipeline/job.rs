@@ -35,6 +35,8 @@ pub(super) struct Job {
     /// The hold on the stage, until it is kept.
     pub claim: RwLock<Option<Claim>>,
     pub requests_opened: AtomicU32,
+    /// The approved commands that spend and have not started yet. Each may start once.
+    pub unspent: Mutex<Vec<Rule>>,
     /// The caller's permissions, with whatever has been granted to this call since.
     permissions: RwLock<Permissions>,
     notices: Mutex<String>,
@@ -42,7 +44,7 @@ pub(super) struct Job {
 
 impl Job {
     pub fn new(call: &Call, context: Context, report: &Report, started: Instant) -> Result<Self> {
-        let fleet = Fleet::open(&context)?;
+        let fleet = Fleet::identify(&context)?;
         let may_ask = call.is_wrapper && call.wait.is_none();
         Ok(Self {
             id: report.id.clone(),
@@ -55,6 +57,7 @@ impl Job {
             deadline: call.timeout.and_then(|limit| started.checked_add(limit)),
             claim: RwLock::new(None),
             requests_opened: AtomicU32::new(0),
+            unspent: Mutex::default(),
             permissions: RwLock::new(fleet.permissions().clone()),
             notices: Mutex::default(),
             context,

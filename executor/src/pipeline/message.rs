@@ -164,6 +164,9 @@ impl<'a> Message<'a> {
     fn request(&mut self, case: &Case) {
         let (id, approver) = (&case.request.id, &case.request.approver);
         case.remarks.iter().for_each(|remark| self.line(remark));
+        if let Some(flag) = &case.request.wrong_template {
+            self.line(&flag.headline());
+        }
         let decider =
             case.decision.as_ref().map_or_else(|| "someone".to_owned(), |decision| decision.by.to_string());
         let words = match case.status {

@@ -4,12 +4,12 @@ use std::io::{BufWriter, stderr};
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use previewexec_policy::Rule;
-use previewexec_policy::authority::{Answer, Choice};
+use previewexec_policy::authority::{Answer, Choice, is_spending};
 use previewexec_policy::effect::Effect;
+use previewexec_policy::{Rule, Subject};
 
 use super::conclusion::Conclusion;
-use super::job::{Job, Patience};
+use super::job::{Job, Patience, lock};
 use super::listing::{self, Listing};
 use super::prompt::{self, Question};
 use crate::fleet::{Case, Escalation, Fleet, Status};
@@ -35,10 +35,26 @@ impl Job {
             )
         };
         let case = self.await_approval(self.open_request(effects, None)?, &question, &is_over)?;
+        let spending = effects.iter().filter(|&effect| self.is_spending(effect.into()));
+        lock(&self.unspent).extend(spending.filter_map(Rule::naming));
         let rules: Vec<Rule> = effects.iter().filter_map(Rule::naming).collect();
         let (exclusions, by_person) =
             case.decision.map(|decision| (decision.exclusions, decision.by.is_person())).unwrap_or_default();
         Ok(self.grant(&rules, &exclusions, by_person, &format!("approved in request {}", case.request.id))?)
+    }
+
+    pub fn is_spending(&self, subject: Subject) -> bool {
+        is_spending(subject, &self.context.config.policy)
+    }
+
+    /// Uses up the approval for one start of a command that spends, if the call has one.
+    pub fn spend(&self, command: Subject) -> bool {
+        let (mut unspent, rule) = (lock(&self.unspent), Rule::naming(command));
+        unspent
+            .iter()
+            .position(|approved| Some(approved) == rule.as_ref())
+            .map(|at| unspent.remove(at))
+            .is_some()
     }
 
     /// Whether the call would stay for a decision.

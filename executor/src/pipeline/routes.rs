@@ -66,6 +66,7 @@ fn capture(call: &mut Call) -> io::Result<[Option<Capture>; 2]> {
 impl Run {
     /// An `Err` is only a conclusion that was reached early.
     fn follow_route(&mut self, call: &Call, sandbox: &Sandbox) -> Result<Conclusion, Conclusion> {
+        self.job.fleet.require_standing()?;
         let permissions = self.job.permissions();
         let is_live = call.live || call.program.runs_live(&permissions);
         self.is_dry = call.dry_run;

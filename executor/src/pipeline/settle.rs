@@ -227,7 +227,7 @@ impl Run {
             _ => verdict,
         };
         let receipt = Report { effects, ..self.report.clone() };
-        if let Err(error) = self.job.fleet.record(&receipt, self.job.started.elapsed()) {
+        if let Err(error) = self.job.fleet.record(&receipt, omitted, self.job.started.elapsed()) {
             self.job.notice(&format!("this call left no receipt: {error}"));
         }
     }

@@ -164,6 +164,6 @@ impl Decider {
     fn amend_receipt(&self, amend: impl FnOnce(&mut Report)) -> Result<()> {
         let Some(mut receipt) = self.fleet.receipt(run_of(self.id()))? else { return Ok(()) };
         amend(&mut receipt.report);
-        self.fleet.record(&receipt.report, Duration::from_millis(receipt.milliseconds))
+        self.fleet.record(&receipt.report, receipt.omitted, Duration::from_millis(receipt.milliseconds))
     }
 }

@@ -204,7 +204,7 @@ fn describe_request(case: &Case, stands_alone: bool, out: &mut String) {
     }
     // Approving grants exactly this, so none of it is folded away.
     for (list, patterns) in request.scope.lists().into_iter().filter(|_| !request.staged) {
-        patterns.iter().for_each(|pattern| field(out, list, pattern));
+        patterns.iter().for_each(|pattern| field(out, list.key(), pattern));
     }
     request.exclusions.iter().for_each(|glob| field(out, "except", glob));
     request.operations.iter().for_each(|operation| field(out, "operation", report::name(operation)));

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Refusal;
+use crate::Policy;
 
 /// What one agent may do to another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -70,10 +71,10 @@ pub struct Graph {
 }
 
 impl Graph {
-    /// The policy's graph, from each `(agent, parent)` and the agents that read untrusted input.
-    pub fn new<'a>(parents: impl IntoIterator<Item = (&'a str, &'a str)>, untrusted: Vec<String>) -> Self {
-        let mut graph = Self { grants: BTreeMap::new(), untrusted };
-        for (child, parent) in parents {
+    /// The grants that the policy's `parent` keys stand for.
+    pub fn of(policy: &Policy) -> Self {
+        let mut graph = Self { grants: BTreeMap::new(), untrusted: policy.fleet().untrusted_input.clone() };
+        for (child, parent) in policy.agents().filter_map(|(agent, parent)| Some((agent, parent?))) {
             for (from, to, verb) in [(parent, child, Verb::Dispatch), (child, parent, Verb::Report)] {
                 let (from, to) = (from.to_owned(), to.to_owned());
                 graph.add(Grant { from, to, verb, created_by: "policy".into(), created_at: None });

@@ -73,9 +73,9 @@ impl Ended {
 }
 
 impl Held {
-    fn ended(&self, graph: &Graph, now: Timestamp) -> Option<Ended> {
-        let Lease { issuer, agent, along_grant, expires_at, caps, .. } = &self.lease;
-        if self.revoked || (*along_grant && graph.get(issuer.name(), agent, Verb::Dispatch).is_none()) {
+    fn ended(&self, now: Timestamp) -> Option<Ended> {
+        let Lease { expires_at, caps, .. } = &self.lease;
+        if self.revoked {
             Some(Ended::Revoked)
         } else if now >= *expires_at {
             Some(Ended::Expired)
@@ -104,12 +104,19 @@ impl Chain {
     }
 
     /// The highest lease that has ended. All beneath it have ended with it.
-    pub fn ended(&self, graph: &Graph, now: Timestamp) -> Option<(&Lease, Ended)> {
-        self.0.iter().rev().find_map(|held| Some((&held.lease, held.ended(graph, now)?)))
+    pub fn ended(&self, now: Timestamp) -> Option<(&Lease, Ended)> {
+        self.0.iter().rev().find_map(|held| Some((&held.lease, held.ended(now)?)))
     }
 
-    pub fn require_live(&self, graph: &Graph, now: Timestamp) -> Result<(), Refusal> {
-        let Some((lease, ended)) = self.ended(graph, now) else { return Ok(()) };
+    /// A grant also vanishes when the policy changes, which leaves no mark on the leases along it.
+    pub fn require_grants(&self, graph: &Graph) -> Result<(), Refusal> {
+        let mut granted = self.leases().filter(|lease| lease.along_grant);
+        granted
+            .try_for_each(|lease| graph.require(lease.issuer.name(), &lease.agent, Verb::Dispatch).map(drop))
+    }
+
+    pub fn require_live(&self, now: Timestamp) -> Result<(), Refusal> {
+        let Some((lease, ended)) = self.ended(now) else { return Ok(()) };
         let (what, who) = match ended {
             Ended::Revoked => ("was revoked", "its issuer"),
             Ended::Expired => ("has expired", "its issuer"),

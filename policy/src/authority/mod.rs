@@ -2,22 +2,53 @@
 //!
 //! Everything here is a function of records and of a time that the caller supplies.
 
+mod actor;
+mod escalation;
 mod graph;
+mod issue;
 mod lease;
+mod message;
+mod need;
+#[cfg(test)]
+mod properties;
 mod request;
 mod scope;
 mod settings;
 
+pub use actor::Actor;
+pub use escalation::{Decider, Routing};
 pub use graph::{Grant, Graph, Verb};
+pub use issue::{Issuer, Terms};
 pub use lease::{Caps, Chain, Ended, Held, Lease};
+pub use message::next_hop;
+pub use need::{Need, is_spending};
 pub use request::{
     Answer, Choice, Decision, Draft, Evidence, GRANT_LIFETIME, Request, WrongTemplate, request_schema,
 };
 pub use scope::Scope;
 pub use settings::{FleetSettings, Operation};
 
+use crate::BadValue;
+
 /// The approver of a request that no agent may decide. No agent can have this name.
 pub const HUMAN: &str = "human";
+
+/// Checks the name of an agent, a note or a server.
+pub fn check_name(name: &str) -> Result<(), BadValue> {
+    let is_plain = |character: char| character.is_alphanumeric() || "-_.:/@".contains(character);
+    if name.is_empty() || name.len() > 200 || !name.chars().all(is_plain) {
+        return Err(BadValue::new(name, "is not a name; use 1 to 200 letters, digits and - _ . : / @"));
+    }
+    Ok(())
+}
+
+/// Checks the name of an agent that is to hold a lease or a grant.
+pub fn check_agent_name(name: &str) -> Result<(), BadValue> {
+    if name == HUMAN {
+        return Err(BadValue::new(name, "stands for a person; give the agent another name"));
+    }
+    check_name(name)
+}
 
 /// An act that the caller lacks the authority for.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -30,6 +61,12 @@ pub struct Refusal {
 impl Refusal {
     fn new(cause: impl Into<String>, hint: impl Into<String>) -> Self {
         Self { cause: cause.into(), hint: hint.into() }
+    }
+}
+
+impl From<BadValue> for Refusal {
+    fn from(bad: BadValue) -> Self {
+        Self::new(bad.to_string(), "each entry takes the syntax of the policy key of the same name")
     }
 }
 

@@ -4,6 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::scope::PATH;
 use super::{Operation, Principal, Scope};
 
 /// How long an approval lets its requester do what it asked.
@@ -17,16 +18,18 @@ pub struct Draft {
     pub capability: Scope,
     /// Globs of paths within that, which it does not need.
     #[serde(default)]
+    #[schemars(inner(pattern(PATH)))]
     pub exclusions: Vec<String>,
     /// Why. Shown to the approver as the agent's own words; it grants nothing.
+    #[schemars(length(min = 1, max = 4096))]
     pub reason: String,
     /// Where the work is: a ticket, a branch, a URL or a path.
+    #[schemars(length(min = 1, max = 4096))]
     pub work: String,
 }
 
 /// A question that waits for a decision.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
 pub struct Request {
     /// The same as its run's, if a run opened it.
     pub id: String,
@@ -71,7 +74,7 @@ pub struct Evidence {
     pub effects: Vec<serde_json::Map<String, serde_json::Value>>,
     /// How many escalated in all.
     pub count: usize,
-    /// BLAKE3 of all of them, and of the staged content if there is any.
+    /// The digest of the staged content, or of all the effects if nothing is staged.
     pub digest: String,
 }
 
@@ -83,6 +86,15 @@ pub struct WrongTemplate {
     pub count: usize,
     /// The change to the policy that would mend it, for a person to make.
     pub policy_diff: String,
+}
+
+impl WrongTemplate {
+    pub fn headline(&self) -> String {
+        format!(
+            "wrong template: {} like requests in a day; asking again approves nothing, and `show` has the mend",
+            self.count
+        )
+    }
 }
 
 /// An option of a request.
@@ -147,6 +159,8 @@ pub struct Decision {
     pub exclusions: Vec<String>,
     /// The digest of the evidence that was decided on.
     pub digest: String,
+    /// It was about a kept stage.
+    pub staged: bool,
     /// When the runtime grant that it makes runs out. Null if it makes none.
     #[schemars(with = "Option<String>")]
     pub expires_at: Option<Timestamp>,

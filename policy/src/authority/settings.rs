@@ -104,6 +104,14 @@ impl FleetSettings {
         }
     }
 
+    /// The first word of the notify command, as the policy spells it.
+    pub fn notify_program(&self) -> Option<&str> {
+        match self.notify.as_ref()? {
+            Notify::Line(line) => line.split_whitespace().next().map(|word| word.trim_matches(['"', '\''])),
+            Notify::Argv(argv) => argv.first().map(String::as_str),
+        }
+    }
+
     /// The longest chain of dispatches.
     pub fn max_hops(&self) -> u32 {
         self.max_hops.unwrap_or(DEFAULT_HOPS)

@@ -54,6 +54,10 @@ impl PolicyFile {
             let parsed = Pattern::parse(list, text, &Places::default());
             parsed.map_err(|bad| file.error_at(&["fleet", "operations"], &bad.to_string()))?;
         }
+        for (agent, scope) in &fleet.preapprove {
+            let checked = scope.absolute(&Places::default());
+            checked.map_err(|bad| file.error_at(&["fleet", "preapprove", agent], &bad.to_string()))?;
+        }
         Ok(file)
     }
 

@@ -1,0 +1,144 @@
+//! The dated record that every call leaves.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Fleet;
+use crate::ledger::{Record, Select, View};
+use crate::report::{Decision, Effect, Kind};
+use crate::{Report, Result, text};
+
+const MOST_EFFECTS: usize = 100;
+/// The most words of a command that are kept, and the most characters of each.
+const MOST_WORDS: usize = 200;
+const LONGEST_WORD: usize = 4096;
+const PAGE: u32 = 200;
+
+/// The dated record of one call.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Receipt {
+    /// When the call ended.
+    #[schemars(with = "String")]
+    pub at: Timestamp,
+    /// How long it took.
+    pub milliseconds: u64,
+    /// The id of its lease.
+    pub lease: Option<String>,
+    /// The person who made the call, if one did.
+    pub person: Option<String>,
+    /// Its report, with only the first hundred effects that changed something, left the machine or were not allowed.
+    #[serde(flatten)]
+    pub report: Report,
+    /// How many such effects are left out.
+    pub omitted: usize,
+}
+
+impl Record for Receipt {
+    const KIND: &'static str = "receipt";
+
+    fn key(&self) -> String {
+        self.report.id.clone()
+    }
+
+    fn topic(&self) -> String {
+        self.report.workspace.clone().unwrap_or_default()
+    }
+}
+
+/// A command, cut to a size that the ledger can keep for ever.
+pub(super) fn abridged(command: &[String]) -> Vec<String> {
+    let words = command.iter().take(MOST_WORDS).map(|word| text::clip(word.clone(), LONGEST_WORD));
+    words.chain((command.len() > MOST_WORDS).then(|| "...".to_owned())).collect()
+}
+
+impl Fleet {
+    /// Leaves a call's receipt. A later receipt with the same id (a late apply, an undo) supersedes it.
+    /// `omitted` counts the effects that the report leaves out already.
+    pub fn record(&self, report: &Report, omitted: usize, took: Duration) -> Result<()> {
+        let with = |allowed| {
+            report.effects.iter().filter(move |effect| (effect.decision == Decision::Allow) == allowed)
+        };
+        let notable =
+            || with(false).chain(with(true).filter(|effect| !matches!(effect.kind, Kind::Read | Kind::Exec)));
+        let keep = |effect: &Effect| Effect { argv: abridged(&effect.argv), ..effect.clone() };
+        let kept = Report {
+            id: report.id.clone(),
+            agent: report.agent.clone(),
+            command: abridged(&report.command),
+            workspace: report.workspace.clone(),
+            effects: notable().take(MOST_EFFECTS).map(keep).collect(),
+            request: report.request.clone(),
+            withheld: report.withheld.clone(),
+            ended: abridged(&report.ended),
+            distortions: report.distortions.clone(),
+            conflicts: abridged(&report.conflicts),
+            error: report.error.clone(),
+            ..*report
+        };
+        // A decider's receipt for another agent's run stays under the lease that made the run.
+        let lease = match report
+            .request
+            .as_ref()
+            .filter(|_| self.lease().is_none() || report.agent != self.agent())
+        {
+            Some(request) => self.ledger.read(|view| view.lease_of_request(&request.id))?,
+            None => self.actor.lease_id().map(str::to_owned),
+        };
+        self.ledger.spool(&Receipt {
+            at: Timestamp::now(),
+            milliseconds: took.as_millis().try_into().unwrap_or(u64::MAX),
+            lease,
+            person: self.person().map(str::to_owned),
+            omitted: omitted + notable().count() - kept.effects.len(),
+            report: kept,
+        })
+    }
+
+    /// The newest receipts that the caller may see, newest first.
+    pub fn receipts(&self, limit: usize, all_workspaces: bool) -> Result<Vec<Receipt>> {
+        self.ledger.fold()?;
+        let workspace = text::unicode(self.context.workspace());
+        let topic = (!(all_workspaces && self.sees_all())).then_some(workspace.as_str());
+        let mut page = Select { topic, newest: Some(PAGE), ..Select::default() };
+        let (mut found, mut ids, mut is_visible) = (Vec::new(), HashSet::new(), HashMap::new());
+        while found.len() < limit {
+            let entries = self.ledger.read(|view| view.entries::<Receipt>(page))?;
+            let Some(oldest) = entries.first() else { break };
+            page.before = Some(oldest.seq);
+            for receipt in entries.into_iter().rev().map(|entry| entry.record) {
+                let caller = (receipt.report.agent.clone(), receipt.lease.clone());
+                if !is_visible.contains_key(&caller) {
+                    is_visible
+                        .insert(caller.clone(), self.ledger.read(|view| self.sees_receipt(view, &receipt))?);
+                }
+                if ids.insert(receipt.key()) && is_visible[&caller] {
+                    found.push(receipt);
+                }
+            }
+        }
+        found.truncate(limit);
+        Ok(found)
+    }
+
+    /// The latest receipt of a run that the caller may see, by its id or the start of it.
+    pub fn receipt(&self, id: &str) -> Result<Option<Receipt>> {
+        self.ledger.fold()?;
+        self.ledger.read(|view| match view.find::<Receipt>(id)? {
+            Some(receipt) if self.sees_receipt(view, &receipt)? => Ok(Some(receipt)),
+            _ => Ok(None),
+        })
+    }
+
+    fn sees_receipt(&self, view: &View, receipt: &Receipt) -> Result<bool> {
+        Ok(self.sees_all()
+            || (receipt.topic() == text::unicode(self.context.workspace())
+                && self.actor.oversees(
+                    &view.actor(&receipt.report.agent, receipt.lease.as_deref())?,
+                    &self.graph(view)?,
+                )))
+    }
+}

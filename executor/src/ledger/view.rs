@@ -1,0 +1,127 @@
+//! Reading entries, and appending them, within one transaction.
+
+use std::ops::Deref;
+
+use jiff::Timestamp;
+use rusqlite::{Connection, Params, params};
+
+use super::{Record, body_of};
+use crate::error::{Error, Result};
+
+/// A record, with its place in the chain.
+#[derive(Clone, Debug)]
+pub struct Entry<R> {
+    pub seq: i64,
+    pub hash: String,
+    pub record: R,
+}
+
+/// Which entries of a kind to list.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Select<'a> {
+    pub topic: Option<&'a str>,
+    /// Only those with a greater `seq`.
+    pub after: i64,
+    /// Only those with a smaller `seq`.
+    pub before: Option<i64>,
+    /// Only those appended since.
+    pub since: Option<Timestamp>,
+    /// Only this many, the newest.
+    pub newest: Option<u32>,
+}
+
+impl<'a> Select<'a> {
+    pub fn topic(topic: &'a str) -> Self {
+        Self { topic: Some(topic), ..Self::default() }
+    }
+}
+
+/// One consistent state of the ledger.
+pub struct View<'a>(pub(super) &'a Connection);
+
+impl View<'_> {
+    /// The latest entry with this key.
+    pub fn entry<R: Record>(&self, key: &str) -> Result<Option<Entry<R>>> {
+        Ok(self.query("key = ?2 ORDER BY seq DESC LIMIT 1", params![R::KIND, key])?.pop())
+    }
+
+    /// The latest record with this key.
+    pub fn get<R: Record>(&self, key: &str) -> Result<Option<R>> {
+        Ok(self.entry(key)?.map(|entry| entry.record))
+    }
+
+    /// The latest record of the one key that starts like this.
+    pub fn find<R: Record>(&self, start: &str) -> Result<Option<R>> {
+        let sql = "SELECT DISTINCT key FROM entries WHERE kind = ?1 AND key >= ?2 AND key < ?3 LIMIT 2";
+        let mut statement = self.0.prepare_cached(sql)?;
+        let keys = statement
+            .query_map(params![R::KIND, start, format!("{start}{}", char::MAX)], |row| row.get(0))?;
+        match keys.collect::<Result<Vec<String>, _>>()?.as_slice() {
+            [first, _] if first != start => {
+                Err(Error::new(format!("more than one id starts with {}", crate::text::word(start)))
+                    .hint("give more of the id"))
+            }
+            [key, ..] if !start.is_empty() => self.get(key),
+            _ => Ok(None),
+        }
+    }
+
+    /// Oldest first.
+    pub fn entries<R: Record>(&self, select: Select) -> Result<Vec<Entry<R>>> {
+        let Select { topic, after, before, since, newest } = select;
+        let (since, newest) =
+            (since.map_or(i64::MIN, |at| at.as_millisecond()), newest.map_or(-1, i64::from));
+        let by_topic = if topic.is_some() { "topic = ?2" } else { "?2 IS NULL" };
+        let rest = format!("{by_topic} AND seq > ?3 AND seq < ?4 AND at >= ?5 ORDER BY seq DESC LIMIT ?6");
+        let mut found =
+            self.query(&rest, params![R::KIND, topic, after, before.unwrap_or(i64::MAX), since, newest])?;
+        found.reverse();
+        Ok(found)
+    }
+
+    /// Oldest first.
+    pub fn list<R: Record>(&self, select: Select) -> Result<Vec<R>> {
+        Ok(self.entries(select)?.into_iter().map(|entry| entry.record).collect())
+    }
+
+    /// The records whose key no `A` and no `B` has, oldest first.
+    pub fn unanswered<R: Record, A: Record, B: Record>(&self) -> Result<Vec<R>> {
+        let rest = "NOT EXISTS (SELECT 1 FROM entries answer WHERE answer.kind IN (?2, ?3) AND answer.key = entries.key)
+            ORDER BY seq";
+        let found = self.query(rest, params![R::KIND, A::KIND, B::KIND])?;
+        Ok(found.into_iter().map(|entry| entry.record).collect())
+    }
+
+    fn query<R: Record>(&self, rest: &str, values: impl Params) -> Result<Vec<Entry<R>>> {
+        let sql = format!("SELECT seq, hash, body FROM entries WHERE kind = ?1 AND {rest}");
+        let mut statement = self.0.prepare_cached(&sql)?;
+        let rows =
+            statement.query_map(values, |row| Ok((row.get(0)?, row.get(1)?, row.get::<_, String>(2)?)))?;
+        rows.map(|row| {
+            let (seq, hash, body) = row?;
+            let record = serde_json::from_str(&body).map_err(|reason| {
+                Error::new(format!("entry {seq} of the ledger is no valid {}: {reason}", R::KIND))
+                    .hint("run `previewexec ledger verify`")
+            })?;
+            Ok(Entry { seq, hash, record })
+        })
+        .collect()
+    }
+}
+
+/// A [`View`] that can also append.
+pub struct Writer<'a>(pub(super) View<'a>);
+
+impl Writer<'_> {
+    pub fn append<R: Record>(&self, record: &R) -> Result<()> {
+        self.append_raw(R::KIND, &record.key(), &record.topic(), &body_of(record))
+    }
+}
+
+impl<'a> Deref for Writer<'a> {
+    type Target = View<'a>;
+
+    fn deref(&self) -> &View<'a> {
+        &self.0
+    }
+}
