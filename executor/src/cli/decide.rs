@@ -18,8 +18,8 @@ pub fn pending(context: &Context, arguments: Pending, console: &mut Console) -> 
         return console.json(&waiting).map(|()| exit::SUCCESS);
     }
     for request in &waiting {
-        let line =
-            format!("{}  {} asks {}: {}", request.id, request.agent, request.approver, request.question);
+        let approver = requests::approver(&request.approver);
+        let line = format!("{}  {} asks {}: {}", request.id, request.agent, approver, request.question);
         console.print(text::line(line))?;
     }
     Ok(exit::SUCCESS)

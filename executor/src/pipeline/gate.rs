@@ -124,7 +124,7 @@ impl Gatekeeper {
 
 impl Gate for Gatekeeper {
     fn may_read(&self, path: &Path) -> bool {
-        let is_allowed = self.decision(Subject::Read(path)) == Decision::Allow && !self.holds_stages(path);
+        let is_allowed = self.job.may_open(path) && !self.holds_stages(path);
         if is_allowed && let Ok(Some(claim)) = self.job.claim.read().as_deref() {
             claim.note_read(path);
         }

@@ -1,6 +1,7 @@
 //! What the parts of one call share, across its runs and threads.
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::sync::atomic::AtomicU32;
 use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
 use std::time::{Duration, Instant};
@@ -71,6 +72,10 @@ impl Job {
 
     pub fn check<'a>(&self, subject: impl Into<Subject<'a>>) -> Ruling {
         check(&self.permissions.read().unwrap_or_else(PoisonError::into_inner), subject)
+    }
+
+    pub fn may_open(&self, path: &Path) -> bool {
+        self.permissions.read().unwrap_or_else(PoisonError::into_inner).may_open(path)
     }
 
     /// Widens the permissions for the rest of this call, however long that is.

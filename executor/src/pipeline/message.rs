@@ -4,7 +4,6 @@
 
 use std::fmt::Write as _;
 
-use previewexec_policy::authority::HUMAN;
 use previewexec_policy::effect::Effect;
 use previewexec_policy::{Decision, Subject};
 
@@ -14,7 +13,7 @@ use super::settle::Run;
 use crate::apply::Conflict;
 use crate::fleet::{Case, Status};
 use crate::report::{self, Kind, Route};
-use crate::text;
+use crate::{requests, text};
 
 /// How many items of one sort are named.
 const NAMED: usize = 5;
@@ -174,8 +173,7 @@ impl<'a> Message<'a> {
                 if !case.request.staged {
                     self.line("once the request is granted, run the command again");
                 }
-                let approver =
-                    if approver == HUMAN { "a person".to_owned() } else { format!("agent \"{approver}\"") };
+                let approver = requests::approver(approver);
                 let diff = if self.run.is_kept() { " --diff" } else { "" };
                 format!("request {id} waits for {approver}; details: previewexec show {id}{diff}")
             }

@@ -4,7 +4,7 @@ use std::io::{BufWriter, stderr};
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use previewexec_policy::authority::{Answer, Choice, is_spending};
+use previewexec_policy::authority::{Answer, Choice, Need, is_spending};
 use previewexec_policy::effect::Effect;
 use previewexec_policy::{Rule, Subject};
 
@@ -37,7 +37,7 @@ impl Job {
         let case = self.await_approval(self.open_request(effects, None)?, &question, &is_over)?;
         let spending = effects.iter().filter(|&effect| self.is_spending(effect.into()));
         lock(&self.unspent).extend(spending.filter_map(Rule::naming));
-        let rules: Vec<Rule> = effects.iter().filter_map(Rule::naming).collect();
+        let rules = Need::of(&Vec::from_iter(effects), &[]).scope.rules();
         let (exclusions, by_person) =
             case.decision.map(|decision| (decision.exclusions, decision.by.is_person())).unwrap_or_default();
         Ok(self.grant(&rules, &exclusions, by_person, &format!("approved in request {}", case.request.id))?)

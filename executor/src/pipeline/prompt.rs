@@ -83,11 +83,11 @@ impl Terminal {
 
     fn ask(&mut self, question: &Question) -> io::Result<Option<Choice>> {
         let mut screen = io::stderr();
+        self.drop_input()?;
         let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
         writeln!(screen, "{}previewexec: {}", if is_dumb { "\n" } else { PLAIN_SCREEN }, question.text)?;
         let mut attempts = 0;
         while attempts < ATTEMPTS {
-            self.drop_input()?;
             let code = self.tainted.then(random_code);
             write!(screen, "{}", choices(question, code.as_deref()))?;
             let line = self.read_line(question.is_open);
@@ -107,6 +107,7 @@ impl Terminal {
                 ("", _) => break,
                 _ => attempts += 1,
             }
+            self.drop_input()?;
         }
         Ok(None)
     }

@@ -114,10 +114,16 @@ impl Sandbox {
             covers.retain(|cover| cover.path != private);
             covers.push(Cover { path: private.to_owned(), kind: CoverKind::Hide });
         }
+        let mut env = self.env.clone();
+        if pass == Pass::Fast {
+            // Otherwise `git status` refreshes the index, which is a write.
+            env.retain(|(name, _)| name != "GIT_OPTIONAL_LOCKS");
+            env.push(("GIT_OPTIONAL_LOCKS".into(), "0".into()));
+        }
         let is_rehearsal = pass == Pass::Rehearsal;
         Ok(Spec {
             argv: self.argv.clone(),
-            env: self.env.clone(),
+            env,
             cwd: job.context.cwd.clone(),
             workspace: job.context.workspace().to_owned(),
             stdio: self.streams(is_rehearsal).or_cannot(|| "pass on the standard streams")?,

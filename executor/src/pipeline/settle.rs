@@ -233,7 +233,14 @@ impl Run {
     }
 
     /// Keeps or drops what is left of the stage, records the call, and words its result.
-    pub fn finish(mut self, conclusion: Conclusion) -> Outcome {
+    pub fn finish(mut self, mut conclusion: Conclusion) -> Outcome {
+        // Running it again could only be denied, so nobody need be troubled.
+        if let Conclusion::Pending(case) = &conclusion
+            && self.tally().verdict == Decision::Deny
+        {
+            let _ = self.job.fleet.withdraw(&case.request.id, "the run also did what the policy denies");
+            conclusion = Conclusion::Denied;
+        }
         let tidied = match &conclusion {
             Conclusion::Pending(_) | Conclusion::Conflict(_) | Conclusion::TimedOut => {
                 self.keep_stage(false).map(drop)

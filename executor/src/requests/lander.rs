@@ -62,11 +62,12 @@ impl Lander<'_> {
         Ok(move |path: &Path| rules.matches(&Write::file(path, None)))
     }
 
+    /// The first write to each entry of a temporary directory.
     fn temporary_entries(&self, changes: &Changes) -> impl Iterator<Item = Write> {
-        let temporary = &self.context.config.places().temp_dirs;
-        let is_entry =
-            |write: &Write| temporary.iter().any(|directory| write.path.parent() == Some(directory));
-        changes.writes().map(|staged| staged.write).filter(is_entry)
+        let (places, mut latest) = (self.context.config.places(), None);
+        changes.writes().map(|staged| staged.write).filter(move |write| {
+            places.temp_entry(&write.path).is_some_and(|entry| latest.replace(entry.clone()) != Some(entry))
+        })
     }
 
     fn remember(&self, landing: &Landing, entries: impl Iterator<Item = Write>) {

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 pub(crate) use decide::approve_with_progress;
 pub use decide::{Approval, approve, deny};
 pub(crate) use lander::Lander;
+use previewexec_policy::authority::HUMAN;
 use previewexec_policy::lossless;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -53,6 +54,11 @@ pub fn pending(context: &Context) -> Result<Vec<Waiting>> {
         workspace: request.workspace,
     });
     Ok(waiting.collect())
+}
+
+/// "a person", or the agent by name.
+pub(crate) fn approver(name: &str) -> String {
+    if name == HUMAN { "a person".to_owned() } else { format!("agent \"{name}\"") }
 }
 
 /// A run's first request has the run's id, and its second that id and `-2`.
