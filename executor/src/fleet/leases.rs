@@ -249,18 +249,24 @@ impl Fleet {
         Ok(actor)
     }
 
-    /// The lease that a handle or an id names, with its holder. `None` is the caller's own. An id is
-    /// public, so it serves only a caller that oversees the lease; inside a sandbox, so does a handle.
-    pub(super) fn named_lease(&self, view: &View, name: Option<&str>) -> Result<(Actor, Lease)> {
+    /// The lease that a handle or an id names, with its holder. `None` is the caller's own.
+    pub(super) fn find_lease(&self, view: &View, name: Option<&str>) -> Result<(Actor, Lease)> {
         let name = name.map(str::trim).or(self.actor.lease_id()).ok_or_else(|| {
             Error::new("no lease is named, and the caller holds none").hint("give a handle or an id")
         })?;
-        let is_handle = name.starts_with(HANDLE_PREFIX);
-        let holder = match is_handle {
+        let holder = match name.starts_with(HANDLE_PREFIX) {
             true => view.holder_of_handle(name)?,
             false => view.holder(&view.find::<Stamped>(name)?.ok_or_else(|| no_lease(name))?.lease)?,
         };
         let lease = holder.chain.own().ok_or_else(|| no_lease(name))?.clone();
+        Ok((holder, lease))
+    }
+
+    /// The same, for acting on it. An id is public, so it serves only a caller that oversees the lease.
+    /// Inside a sandbox or under a lease, so does a handle.
+    pub(super) fn named_lease(&self, view: &View, name: Option<&str>) -> Result<(Actor, Lease)> {
+        let (holder, lease) = self.find_lease(view, name)?;
+        let is_handle = name.is_some_and(|name| name.trim().starts_with(HANDLE_PREFIX));
         let is_above = match self.actor.lease_id() {
             Some(own) => holder.chain.contains(own),
             None => lease.workspace == self.workspace && self.actor.oversees(&holder, &self.graph(view)?),

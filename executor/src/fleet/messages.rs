@@ -7,7 +7,7 @@ use previewexec_policy::authority::{Graph, Verb, next_hop};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Fleet, check_length, compound};
+use super::{Fleet, append_text, check_length, compound};
 use crate::Result;
 use crate::ledger::{Entry, Record, Select, View, Writer};
 use crate::state::new_id;
@@ -140,7 +140,7 @@ impl Fleet {
                 sent_at: Timestamp::now(),
                 text: text.to_owned(),
             };
-            writer.append(&InWorkspace { workspace: self.workspace.clone(), of: message.clone() })?;
+            append_text(writer, &InWorkspace { workspace: self.workspace.clone(), of: message.clone() })?;
             Ok(message)
         })
     }

@@ -19,7 +19,7 @@ pub(crate) mod watch;
 
 use std::sync::Mutex;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use previewexec_policy::authority::{Actor, Graph, Lease, Principal, Refusal};
 use previewexec_policy::{MAIN_AGENT, Permissions, Policy, lossless};
 
@@ -32,11 +32,13 @@ pub use receipts::Receipt;
 pub use requests::Escalation;
 pub use usage::{LeaseView, Usage};
 
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, Record, Writer};
 use crate::{Caller, Context, Error, Result};
 
 /// The most bytes in a message or a note.
 const LONGEST_TEXT: usize = 64 << 10;
+/// The most that one inbox, or one namespace of notes, takes in an hour.
+const HOURLY_TEXTS: u32 = 1000;
 
 /// The established caller, and its way to the ledger.
 #[derive(Debug)]
@@ -180,6 +182,18 @@ fn compound(parts: &[&str]) -> String {
 
 fn bad_value(bad: previewexec_policy::BadValue) -> Error {
     Error::new(bad.to_string())
+}
+
+/// The ledger forgets nothing, so an agent in a loop must not be able to fill the disk through it.
+fn append_text<R: Record>(writer: &Writer, record: &R) -> Result<()> {
+    if writer.count::<R>(&record.topic(), Timestamp::now() - SignedDuration::from_hours(1))? >= HOURLY_TEXTS {
+        return Err(Error::new(format!(
+            "that would pass the limit of {HOURLY_TEXTS} {}s an hour in one place",
+            R::KIND
+        ))
+        .hint("write fewer and longer ones, or wait"));
+    }
+    writer.append(record)
 }
 
 fn check_length(what: &str, text: &str) -> Result<()> {

@@ -7,7 +7,7 @@ use previewexec_policy::authority::{Actor, Principal, check_name};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Fleet, bad_value, check_length, compound};
+use super::{Fleet, append_text, bad_value, check_length, compound};
 use crate::ledger::{Record, Select, View};
 use crate::{Error, Result, text};
 
@@ -65,7 +65,7 @@ impl Fleet {
         };
         self.ledger.write(|writer| {
             let namespace = self.namespace(Some(&self.live_actor(writer)?));
-            writer.append(&Filed { namespace, note: note.clone() })
+            append_text(writer, &Filed { namespace, note: note.clone() })
         })?;
         Ok(note)
     }
@@ -96,7 +96,7 @@ impl Fleet {
             let author = if from_lease.is_some() { self.named_lease(writer, from_lease)?.0 } else { own };
             let note =
                 Note { promoted_by: Some(self.principal()), ..self.note_in(writer, Some(&author), key)? };
-            writer.append(&Filed { namespace: self.namespace(None), note: note.clone() })?;
+            append_text(writer, &Filed { namespace: self.namespace(None), note: note.clone() })?;
             Ok(note)
         })
     }
@@ -124,4 +124,30 @@ impl Fleet {
 pub(super) fn no_note(key: &str) -> Error {
     Error::new(format!("there is no note {} in this namespace", text::word(key)))
         .hint("`previewexec note list` shows your own, and with --shared the shared ones")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Context, Options};
+
+    #[test]
+    fn an_agent_in_a_loop_fills_only_its_own_namespace_and_only_so_far() {
+        let home = tempfile::tempdir().unwrap();
+        let open = |agent: &str| {
+            let (cwd, env) = (Some(home.path().into()), Some(vec![("HOME".into(), home.path().into())]));
+            Fleet::open(
+                &Context::open(&Options { cwd, env, agent: Some(agent.into()), ..Options::default() })
+                    .unwrap(),
+            )
+            .unwrap()
+        };
+        let runaway = open("runaway");
+        let note = runaway.write_note("key", "text").unwrap();
+        let again = Filed { namespace: runaway.namespace(Some(&runaway.actor)), note };
+        runaway.ledger.write(|writer| (2..1000).try_for_each(|_| writer.append(&again))).unwrap();
+        runaway.write_note("thousandth", "text").unwrap();
+        assert!(runaway.write_note("other", "text").unwrap_err().cause().contains("limit of 1000 notes"));
+        open("another").write_note("key", "text").unwrap();
+    }
 }

@@ -73,7 +73,10 @@ impl Fleet {
         if let Some(latest) = grants.last()
             && need.is_met_by(&self.permissions_with(&grants)?)
         {
-            return self.ledger.read(|view| view.case(&latest.request));
+            let mut case = self.ledger.read(|view| view.case(&latest.request))?;
+            // Every effect is covered, so what that one approval left out has no bearing here.
+            case.decision.iter_mut().for_each(|decision| decision.exclusions.clear());
+            return Ok(case);
         }
         let case = self.ledger.write(|writer| {
             for grant in if is_spending { self.grants_in_force(writer)? } else { Vec::new() } {

@@ -1,7 +1,7 @@
 //! A lease as `lease inspect` shows it: each cap, used against allowed.
 
 use jiff::Timestamp;
-use previewexec_policy::authority::{Actor, Ended, Principal, Scope};
+use previewexec_policy::authority::{Actor, Ended, Graph, Principal, Scope};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -58,13 +58,9 @@ impl Fleet {
     /// One lease, by handle or id. `None` is the caller's own.
     pub fn inspect_lease(&self, name: Option<&str>) -> Result<LeaseView> {
         self.ledger.read(|view| {
-            let is_meant = |holder: &Actor| holder.lease_id().is_some() && holder.lease_id() == name;
-            let listed = if self.sees_all() { view.holders(&self.workspace, true)? } else { Vec::new() };
-            let (holder, workspace) = match listed.into_iter().find(is_meant) {
-                Some(holder) => (holder, self.workspace.clone()),
-                None => self.named_lease(view, name).map(|(holder, lease)| (holder, lease.workspace))?,
-            };
-            self.view_of(&holder, &view.holders(&workspace, false)?)
+            let (holder, lease) =
+                if self.sees_all() { self.find_lease(view, name) } else { self.named_lease(view, name) }?;
+            self.view_of(&holder, &view.holders(&lease.workspace, false)?)
         })
     }
 
@@ -102,8 +98,7 @@ impl Fleet {
             tokens: Usage { used: held.tokens, allowed: ceilings.min() },
             wall_clock: usage(seconds_until(now.min(lease.expires_at)), seconds_until(lease.expires_at)),
             promote_notes: holder.may_promote_notes(self.policy()),
-            untrusted_input: holder
-                .reads_untrusted_input(&previewexec_policy::authority::Graph::of(self.policy())),
+            untrusted_input: holder.reads_untrusted_input(&Graph::of(self.policy())),
             id: lease.id,
             agent: lease.agent,
             issuer: lease.issuer,

@@ -84,6 +84,14 @@ impl View<'_> {
         Ok(self.entries(select)?.into_iter().map(|entry| entry.record).collect())
     }
 
+    /// How many entries were listed under a topic since then.
+    pub fn count<R: Record>(&self, topic: &str, since: Timestamp) -> Result<u32> {
+        let mut statement = self
+            .0
+            .prepare_cached("SELECT count(*) FROM entries WHERE kind = ?1 AND topic = ?2 AND at >= ?3")?;
+        Ok(statement.query_row(params![R::KIND, topic, since.as_millisecond()], |row| row.get(0))?)
+    }
+
     /// The records whose key no `A` and no `B` has, oldest first.
     pub fn unanswered<R: Record, A: Record, B: Record>(&self) -> Result<Vec<R>> {
         let rest = "NOT EXISTS (SELECT 1 FROM entries answer WHERE answer.kind IN (?2, ?3) AND answer.key = entries.key)

@@ -115,12 +115,12 @@ impl Actor {
         let is_helper = self.chain.own().is_some_and(|lease| lease.parent.is_some())
             && policy.agents().all(|(agent, _)| agent != self.agent);
         let can_allow = can_be_named && operations.is_empty() && !is_helper && !need.is_widened;
-        let can_deny = !need.is_widened && need.scope.sockets.is_empty() && need.scope.tools.is_empty();
+
         [
             (Choice::Approve, true),
             (Choice::ApproveAlways, can_allow),
             (Choice::Deny, true),
-            (Choice::DenyAlways, can_deny),
+            (Choice::DenyAlways, !need.is_widened),
         ]
         .into_iter()
         .filter_map(|(choice, is_offered)| is_offered.then_some(choice))
