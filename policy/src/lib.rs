@@ -20,6 +20,8 @@ mod permissions;
 mod places;
 mod policy;
 mod rules;
+#[cfg(test)]
+mod tests;
 
 pub use check::{Decision, Ground, Hiding, Ruling, Subject, Verdict, check};
 pub use defaults::variables::QUIET_VARIABLES;

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use crate::authority::FleetSettings;
 use crate::defaults::caches::Caches;
-use crate::defaults::credentials::{Store, find_stores};
+use crate::defaults::credentials::{Store, Stores};
 use crate::defaults::protected::Protected;
 use crate::defaults::system::System;
 use crate::file::AgentTable;
@@ -39,7 +39,7 @@ struct Shared {
     fleet: FleetSettings,
     pins: BTreeMap<String, IpAddr>,
     // Each of these costs look-ups on the host, which most calls can do without.
-    stores: OnceLock<Vec<Store>>,
+    stores: OnceLock<Stores>,
     protected: OnceLock<Protected>,
     caches: OnceLock<Caches>,
     system: OnceLock<System>,
@@ -160,7 +160,13 @@ impl Policy {
     }
 
     pub(crate) fn stores(&self) -> &[Store] {
-        self.shared.stores.get_or_init(|| find_stores(self.places(), self.site()))
+        self.stores_near(Path::new("/"))
+    }
+
+    /// The stores that could hold this path.
+    pub(crate) fn stores_near(&self, path: &Path) -> &[Store] {
+        let stores = self.shared.stores.get_or_init(|| Stores::find(self.places(), self.site()));
+        stores.near(path, self.places())
     }
 
     pub(crate) fn protected(&self) -> &Protected {

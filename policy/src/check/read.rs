@@ -22,7 +22,7 @@ impl Judge<'_> {
             return ruling;
         }
         // Stores can lie in one another through links, and each has to be lifted.
-        let hiding = policy.stores().iter().filter(|store| store.hides(path));
+        let hiding = policy.stores_near(path).iter().filter(|store| store.hides(path));
         let hidden = hiding.map(|store| self.hidden(path, store)).reduce(Ruling::stricter);
         hidden.unwrap_or_else(|| self.scoped(item, &|level| level.readable(path)))
     }

@@ -4,12 +4,14 @@ use std::path::{Path, PathBuf};
 
 use super::ruling::fixed;
 use super::{Ground, Judge, Ruling};
-use crate::defaults::protected::{Protection, is_dependency, is_own_setup, is_prompt, renamed};
+use crate::defaults::protected::{
+    Protection, is_dependency, is_own_setup, is_prompt, is_setup_name, renamed,
+};
 use crate::effect::{FileType, NewLink, Write, WriteKind};
 use crate::git::layout::{self, Becomes};
 use crate::pattern::PathPattern;
 use crate::permissions::Mode;
-use crate::places::{beneath, is_within, join};
+use crate::places::{Places, as_path, beneath, is_within, join};
 use crate::rules::{Entry, Item};
 use crate::{List, TempOwner};
 
@@ -28,6 +30,9 @@ impl Judge<'_> {
         let becomes = match (&write.kind, write.after) {
             (WriteKind::Delete, _) | (_, None) => Some(Becomes::Gone(content)),
             (WriteKind::Metadata, _) => Some(Becomes::Retouched),
+            (WriteKind::Rename { from }, _) if self.moves_with_its_project(from, &write.path) => {
+                Some(Becomes::Gone(None))
+            }
             (WriteKind::Rename { .. }, Some(FileType::Directory)) | (_, Some(FileType::Symlink)) => {
                 Some(Becomes::Redirected)
             }
@@ -78,7 +83,7 @@ impl Judge<'_> {
         if policy.deny.find(Item::Read(name)).is_some() {
             return Some(Protection::new("[deny] keeps the agent from reading it"));
         }
-        if policy.stores().iter().any(|store| store.hides(name)) {
+        if policy.stores_near(name).iter().any(|store| store.hides(name)) {
             return Some(Protection::new("it is a credential store"));
         }
         let is_cache = policy.is_cache(name);
@@ -167,6 +172,20 @@ impl Judge<'_> {
             TempOwner::Nobody => Some(fixed!(Allowed, "a new entry in a temporary directory")),
             TempOwner::Other => None,
         }
+    }
+
+    /// Whether a nested project's own set-up merely moves along with it. That gives it no new power,
+    /// so it counts for no more than its removal would.
+    fn moves_with_its_project(self, from: &Path, to: &Path) -> bool {
+        let places = self.permissions.policy().places();
+        fn setup_part<'a>(path: &'a Path, places: &Places) -> Option<&'a Path> {
+            let mut rest = as_path(beneath(path, &places.workspace)?).iter();
+            while !is_setup_name(rest.clone().next()?.as_encoded_bytes()) {
+                rest.next();
+            }
+            Some(rest.as_path()).filter(|_| !is_dependency(path, places) && !is_own_setup(path, places))
+        }
+        setup_part(to, places).is_some_and(|part| setup_part(from, places) == Some(part))
     }
 
     /// The old end of a rename, and what a moved directory carries with it.

@@ -13,9 +13,8 @@ const STORES: &[Group] = &[
         "",
         ".ssh .netrc .git-credentials .pypirc .pgpass .my.cnf .vault-token .password-store .oci .mozilla
          .m2/settings.xml .m2/settings-security.xml .gem/credentials .terraform.d/credentials.tfrc.json
-         .composer/auth.json .gemini/oauth_creds.json .gemini/.env",
+         .composer/auth.json .gemini/oauth_creds.json .gemini/.env .aws .kube",
     ),
-    Group::new("", "", ".aws .kube"),
     Group::new("GNUPGHOME", ".gnupg", "."),
     Group::new("AZURE_CONFIG_DIR", ".azure", "."),
     Group::new("DOCKER_CONFIG", ".docker", "config.json"),
@@ -74,7 +73,30 @@ fn is_public_ssh_file(name: &[u8]) -> bool {
         && (name.ends_with(b".pub") || lists("config known_hosts known_hosts2 allowed_signers", name))
 }
 
-pub(crate) fn find_stores(places: &Places, site: &dyn Site) -> Vec<Store> {
+#[derive(Debug)]
+pub(crate) struct Stores {
+    all: Vec<Store>,
+    /// How many, from the first, overlap the workspace. Most paths lie there, and most often it is none.
+    in_workspace: usize,
+}
+
+impl Stores {
+    pub(crate) fn find(places: &Places, site: &dyn Site) -> Self {
+        let overlaps = |path: &Path| is_within(path, &places.workspace) || is_within(&places.workspace, path);
+        let stores = find_stores(places, site).into_iter();
+        let (mut all, others): (Vec<_>, Vec<_>) =
+            stores.partition(|store| overlaps(&store.real) || overlaps(&store.name));
+        let in_workspace = all.len();
+        all.extend(others);
+        Self { all, in_workspace }
+    }
+
+    pub(crate) fn near(&self, path: &Path, places: &Places) -> &[Store] {
+        if places.in_workspace(path) { &self.all[..self.in_workspace] } else { &self.all }
+    }
+}
+
+fn find_stores(places: &Places, site: &dyn Site) -> Vec<Store> {
     let store = |name: &Path| {
         let found = site.locate(name);
         Store { name: name.to_owned(), real: found.real, exists: found.exists, redacted: None }

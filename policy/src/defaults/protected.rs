@@ -192,11 +192,13 @@ pub(crate) fn is_own_setup(path: &Path, places: &Places) -> bool {
             let mut names = names(rest);
             match (names.next(), names.next()) {
                 (_, Some(b"worktrees")) => false,
-                (first, second) => {
-                    second.is_none() || first.is_some_and(|name| name == b".git" || lists(AT_ROOT, name))
-                }
+                (first, second) => second.is_none() || first.is_some_and(is_setup_name),
             }
         }
         None => in_git_dir || places.temp_entry(path).is_none(),
     }
+}
+
+pub(crate) fn is_setup_name(name: &[u8]) -> bool {
+    name == b".git" || (name.contains(&b'.') && lists(AT_ROOT, name))
 }

@@ -81,8 +81,10 @@ impl DomainPattern {
     }
 
     fn has_hosts(&self, other: &Hosts) -> bool {
-        let is_local =
-            |network: &IpNet| is_local_address(network.network()) && is_local_address(network.broadcast());
+        let is_local = |network: &IpNet| {
+            network.prefix_len() >= 8
+                && [network.network(), network.broadcast()].into_iter().all(is_local_address)
+        };
         match (&self.hosts, other) {
             (ours, theirs) if ours == theirs => true,
             (Hosts::All, Hosts::Localhost) => self.restricts,

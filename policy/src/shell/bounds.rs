@@ -23,6 +23,15 @@ pub(super) fn check_text(text: &str) -> Result<(), &'static str> {
 pub(super) fn check_tokens(tokens: &[Token]) -> Result<(), &'static str> {
     let (mut open, mut openers) = (Vec::new(), 0);
     let mut starts_command = true;
+    // The parser panics on a descriptor that is too large for it.
+    let is_huge = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit()) && text.parse::<i32>().is_err();
+    let is_redirection =
+        |token: &Token| matches!(token, Token::Operator(text, _) if text.starts_with(['<', '>']));
+    let are_joined = |pair: &[Token]| pair[0].location().end.index == pair[1].location().start.index;
+    if tokens.windows(2).any(|pair| is_redirection(&pair[1]) && are_joined(pair) && is_huge(pair[0].to_str()))
+    {
+        return Err("redirects a descriptor that cannot exist");
+    }
     for token in tokens {
         let text = token.to_str();
         let closer = match text {

@@ -5,7 +5,7 @@ use brush_parser::ast::{
     IoFileRedirectKind, IoFileRedirectTarget, IoRedirect, RedirectList, SeparatorOperator, Word,
 };
 use brush_parser::word::{self, WordPiece, WordPieceWithSource};
-use brush_parser::{ParserOptions, parse_tokens, uncached_tokenize_str, unquote_str};
+use brush_parser::{ParserOptions, parse_tokens, uncached_tokenize_str};
 
 use super::{SimpleCommand, bounds};
 
@@ -33,8 +33,12 @@ impl Walk {
             return Err("has too many substitutions within each other");
         }
         bounds::check_text(line)?;
-        let options = ParserOptions::default();
-        let tokens = uncached_tokenize_str(line, &options.tokenizer_options()).map_err(|_| UNPARSABLE)?;
+        let options = options();
+        // The tokenizer never ends if input runs out between words while an empty here-tag is open.
+        let ended = format!("{line}\n\n:");
+        let mut tokens =
+            uncached_tokenize_str(&ended, &options.tokenizer_options()).map_err(|_| UNPARSABLE)?;
+        tokens.pop_if(|last| last.to_str() == ":").ok_or(UNPARSABLE)?;
         bounds::check_tokens(&tokens)?;
         let program = parse_tokens(&tokens, &options).map_err(|_| UNPARSABLE)?;
         self.depth += 1;
@@ -209,13 +213,15 @@ impl Walk {
             return Ok(typed.to_owned());
         }
         if typed.starts_with('\'') && typed.ends_with('\'') && typed.matches('\'').count() == 2 {
-            return Ok(unquote_str(typed));
+            return Ok(typed.trim_matches('\'').to_owned());
         }
-        if typed.contains(['$', '`']) || typed.matches('(').count() > 8 {
+        if typed.contains(['$', '`'])
+            || ["@(", "*(", "+(", "?(", "!("].iter().any(|glob| typed.contains(glob))
+        {
             bounds::check_word(typed)?;
         }
         let mut text = String::new();
-        let pieces = word::parse(typed, &ParserOptions::default()).map_err(|_| UNPARSABLE)?;
+        let pieces = word::parse(typed, &options()).map_err(|_| UNPARSABLE)?;
         self.pieces(&pieces, typed, false, &mut text, found)?;
         Ok(text)
     }
@@ -279,7 +285,12 @@ impl Walk {
         let Some(start) = text.find("$(").into_iter().chain(text.find('`')).min() else { return Ok(()) };
         let text = &text[start..];
         bounds::check_word(text)?;
-        let pieces = word::parse_heredoc(text, &ParserOptions::default()).map_err(|_| UNPARSABLE)?;
+        let pieces = word::parse_heredoc(text, &options()).map_err(|_| UNPARSABLE)?;
         self.pieces(&pieces, text, true, &mut String::new(), &mut SimpleCommand::default())
     }
+}
+
+/// A tilde stays as it was typed, and the parser panics on a `~N` that is too large for it.
+fn options() -> ParserOptions {
+    ParserOptions { tilde_expansion_at_word_start: false, ..ParserOptions::default() }
 }
