@@ -14,6 +14,7 @@ mod doctor;
 pub mod error;
 pub mod fleet;
 mod ledger;
+mod mcp;
 mod pipeline;
 pub mod report;
 pub mod requests;

@@ -16,7 +16,7 @@ StrPath = str | os.PathLike[str]
 Command = str | Sequence[StrPath]
 """A shell line, or a program and its arguments."""
 
-Access = Literal["read", "write", "connect", "tool", "env"]
+Access = Literal["read", "write", "connect", "socket", "tool", "env", "command"]
 
 LEASE_VARIABLE = "PREVIEWEXEC_LEASE"
 DENIED, ESCALATED = 121, 122
@@ -118,7 +118,7 @@ class Executor(_Identity):
         return self._start(command, options, "--dry-run").finish()
 
     def check(self, access: Access, subject: StrPath) -> Check:
-        """What the policy says of a path, a HOST:PORT, a tool's name or a variable's."""
+        """What the policy says of a path, a HOST:PORT, a tool's or variable's name, or a shell line."""
         return self._check(access, subject)
 
     def pending(self) -> list[Request]:

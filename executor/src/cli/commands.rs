@@ -73,6 +73,7 @@ commands! {
     Overview(crate::fleet::watch::overview::Arguments) => Served(crate::fleet::watch::overview::run),
 
     // Harnesses.
+    Mcp(crate::mcp::Mcp) => Local(crate::mcp::serve),
 
     Completions(super::manual::Completions) => Local(super::manual::completions),
     Man(super::manual::Man) => Local(super::manual::man),

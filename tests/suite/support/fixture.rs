@@ -225,6 +225,13 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
+/// The Python that has the official SDKs.
+pub fn sdk_python() -> PathBuf {
+    let python = repository().join("target/tools/sdks/bin/python");
+    assert!(python.exists(), "{python:?} is missing: run `scripts/setup sdks`");
+    python
+}
+
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }

@@ -20,7 +20,7 @@ mod tree;
 mod wait;
 
 pub use call::Call;
-pub use fixture::{Fixture, binary, is_root, repository};
+pub use fixture::{Fixture, binary, is_root, repository, sdk_python};
 pub use run::Run;
 pub use running::Running;
 pub use server::Server;
