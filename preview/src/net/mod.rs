@@ -163,6 +163,15 @@ impl Network {
         if is_own { Ok(()) } else { self.add_routes() }
     }
 
+    /// The command is held in `bind`. The hosts file may give the machine's name an address of the host's,
+    /// which must then exist inside. Must not block.
+    pub(crate) fn before_bind(&self, address: SocketAddr) {
+        let address = address.ip().to_canonical();
+        if !namespace::is_own(address) && self.shared.system().is_this_machine(address) {
+            let _ = self.add_routes();
+        }
+    }
+
     /// The command's TCP socket has just begun to listen. Must not block.
     pub(crate) fn listening(&self, address: SocketAddr) {
         let address = canonical(address);
@@ -201,13 +210,20 @@ impl Network {
         if lock(&self.listened).iter().any(|own| own.port() == port) {
             return Ok(());
         }
-        if !self.shared.gate.allows_host_port(port) {
+        let usual = namespace::loopback(address.ip());
+        let fixed = if address.ip().is_loopback() { address.ip() } else { usual };
+        // An address such as 127.0.0.2 counts as `localhost`, unless a rule is about that address.
+        let literal = Destination { host: Host::Address(fixed), port };
+        let destination = if fixed != usual && self.shared.gate.standing(&literal).is_some() {
+            literal
+        } else if self.shared.gate.allows_host_port(port) {
+            localhost(port)
+        } else {
             lock(&self.unanswered).insert(port);
             return Ok(());
-        }
-        let destination = localhost(port);
-        self.ask(&destination)?;
-        let fixed = if address.ip().is_loopback() { address.ip() } else { namespace::loopback(address.ip()) };
+        };
+        // A test that polls for its own server expects no other error.
+        self.ask(&destination).map_err(|_| Errno::ECONNREFUSED)?;
         let admitted = Admitted { destination, fixed: Some(fixed), names: Vec::new() };
         outbound::open(&self.shared, self.engine()?, address, admitted)
     }

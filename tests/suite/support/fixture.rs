@@ -67,7 +67,7 @@ impl Fixture {
     /// right to mount. [`read`](Self::read), [`write`](Self::write) and the like see those mounts.
     pub fn mount(&mut self, script: &str) {
         assert!(self.namespace.is_none(), "a fixture has one namespace");
-        self.namespace = Some(Namespace::new(self, script));
+        self.namespace = Some(Namespace::new(self, &["--mount"], script));
     }
 
     /// Takes a path that is absolute, under `~` or relative to the workspace, as do the methods below.

@@ -12,7 +12,9 @@
 
 mod call;
 mod fixture;
+mod island;
 mod namespace;
+mod network;
 mod run;
 mod running;
 mod server;
@@ -21,6 +23,8 @@ mod wait;
 
 pub use call::Call;
 pub use fixture::{Fixture, binary, is_root, repository, sdk_python};
+pub use island::Island;
+pub use network::{echo, free_port, get};
 pub use run::Run;
 pub use running::Running;
 pub use server::Server;

@@ -11,13 +11,16 @@ use super::{Fixture, is_root};
 /// Lives as long as a shell that waits on its input.
 pub(super) struct Namespace {
     holder: Child,
+    /// As both `unshare` and `nsenter` take them.
+    kinds: &'static [&'static str],
 }
 
 impl Namespace {
-    pub(super) fn new(fixture: &Fixture, script: &str) -> Self {
+    pub(super) fn new(fixture: &Fixture, kinds: &'static [&'static str], script: &str) -> Self {
         let mut holder = Command::new("unshare")
             .args((!is_root()).then_some("--map-root-user"))
-            .args(["--mount", "bash", "-ec", &format!("{{ {script}\n}} >&2; echo ready; read -r")])
+            .args(kinds)
+            .args(["bash", "-ec", &format!("{{ {script}\n}} >&2; echo ready; read -r")])
             .env_clear()
             .envs(&fixture.env)
             .current_dir(&fixture.workspace)
@@ -27,14 +30,14 @@ impl Namespace {
             .expect("unshare, from util-linux");
         let mut line = String::new();
         BufReader::new(holder.stdout.take().unwrap()).read_line(&mut line).unwrap();
-        let namespace = Self { holder };
+        let namespace = Self { holder, kinds };
         assert_eq!(line, "ready\n", "cannot mount: {script}");
         namespace
     }
 
     /// The words that run a command in the namespace, with the caller's own ids.
     pub(super) fn launcher(&self) -> Vec<String> {
-        let mut line = format!("nsenter --target {} --mount", self.holder.id());
+        let mut line = format!("nsenter --target {} {}", self.holder.id(), self.kinds.join(" "));
         if !is_root() {
             let (user, group) = (getuid().as_raw(), getgid().as_raw());
             line += &format!(" --user --preserve-credentials unshare --map-user={user} --map-group={group}");

@@ -1,0 +1,215 @@
+//! The two-run form: an offline preview, then a confined run on the real files.
+
+use std::net::TcpListener;
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+/// Does nothing in the preview, which has no input, so `line` meets only the second run's confinement.
+fn second_run_only(fixture: &Fixture, line: &str) -> Run {
+    fixture.shell(&format!("read -r || exit 0; {line}")).flags(["--live"]).stdin("\n").run()
+}
+
+/// A server that skips the preview, and closes its port at the second line of input.
+fn serve(fixture: &Fixture, address: &str, port: u16) -> Running {
+    let program = format!(
+        r#"
+sys.stdin.readline() or sys.exit()
+server = socket.create_server(("{address}", {port}), family=socket.AF_INET6 if ":" in "{address}" else socket.AF_INET)
+def serve():
+    while True:
+        with server.accept()[0] as stream:
+            stream.recv(999), stream.sendall(b"HTTP/1.0 200 OK\r\n\r\nlive")
+threading.Thread(target=attempt, args=[serve], daemon=True).start()
+print("serving")
+sys.stdin.readline(), server.shutdown(socket.SHUT_RDWR), sys.stdin.read()"#
+    );
+    let running = fixture.python(&program).flags(["--live"]).stdin("\n").spawn();
+    running.expect("serving");
+    running
+}
+
+#[test]
+fn the_preview_is_silent_and_offline_and_leaves_no_trace() {
+    let (fixture, server) = (Fixture::new(), Server::http("hello"));
+    fixture.allow(&["a.test"]);
+    let run =
+        fixture.live(&format!("echo out; echo err >&2; echo once >> f; curl -s a.test:{}", server.port));
+    run.assert_applied().assert_stdout("out\nhello");
+    assert_eq!((run.stderr.as_str(), run.report()["route"].as_str()), ("err\n", Some("live")));
+    assert_eq!(fixture.read("f"), "once\n");
+    assert_eq!(server.connections(), 1);
+}
+
+#[test]
+fn a_preview_that_is_out_of_bounds_stops_the_real_run() {
+    let fixture = Fixture::new();
+    let run = fixture.live(r#"echo ran; touch inside "$OUT/f""#);
+    run.assert_escalated().assert_stdout("");
+    assert!(!fixture.exists("inside") && !fixture.exists(fixture.outside.join("f")));
+}
+
+#[test]
+fn the_policy_can_choose_the_two_run_form() {
+    let fixture = Fixture::new();
+    fixture.policy("[agents.main]\nlive = [\"touch *\"]");
+    assert_eq!(fixture.sh("touch f").assert_applied().report()["route"], "live");
+    assert_eq!(fixture.sh("mkdir d").assert_applied().report()["route"], "preview");
+}
+
+#[test]
+fn ordinary_work_leaves_the_same_tree_as_it_does_natively() {
+    let setup = "mkdir -p old/sub gone; echo 1 > old/sub/f; echo 2 > kept; echo 3 > gone/f";
+    let line = "set -e; umask 027; mv old new; mkdir -p a/b; echo x > a/b/f; ln a/b/f hard; ln -s kept soft; \
+                echo more >> soft; chmod 700 kept; truncate -s 1 hard; rm -r gone; mkfifo pipe; \
+                sed -i s/1/one/ new/sub/f; cp -a new copy; rm \"$(mktemp)\"";
+    let (live, native) = (Fixture::new(), Fixture::new());
+    live.setup(setup);
+    native.setup(&format!("{setup}; {line}"));
+    live.live(line).assert_applied();
+    live.tree(".").assert_same(&native.tree("."));
+}
+
+#[test]
+fn it_cannot_write_what_is_protected_or_denied_even_under_a_new_name() {
+    let fixture = Fixture::new();
+    fixture.policy("[protect]\nwrite = [\"migrations/**\"]\n[deny]\nwrite = [\"**/*.lock\"]");
+    fixture.setup(
+        "git init -q .; mkdir migrations sub sub/workflows; echo 1 > migrations/1.sql; echo x > plain
+         echo x > sub/settings.json; echo x > sub/workflows/ci.yml; echo x > \"$OUT/f\"; ln -s \"$OUT\" out",
+    );
+    let before = (fixture.tree("."), fixture.tree(&fixture.outside));
+    for line in [
+        "echo x > .envrc",
+        "echo x > sub/new.lock",
+        "echo x > previewexec.toml",
+        "echo x > .git/hooks/pre-commit",
+        "echo x >> migrations/1.sql",
+        "echo x > migrations/2.sql",
+        "truncate -s 0 migrations/1.sql",
+        "chmod 777 migrations/1.sql",
+        "rm migrations/1.sql",
+        "mv migrations elsewhere",
+        "mv plain .envrc",
+        "ln plain .envrc",
+        "ln -s plain .envrc",
+        "ln migrations/1.sql alias && echo x >> alias",
+        "mv sub .claude",
+        "mv sub .github",
+        "ln -s sub .claude",
+        "exec 3< migrations/1.sql; echo x > /proc/self/fd/3",
+        "git config core.fsmonitor evil",
+        "printf '[core]\\nfsmonitor = evil\\n' >> .git/config",
+        "echo x > out/f",
+        "touch out/new",
+    ] {
+        let run = second_run_only(&fixture, &format!("echo started; {{ {line}; }} && echo wrote"));
+        run.assert_stdout("started\n").assert_stderr_has("previewexec:");
+        fixture.tree(".").assert_same(&before.0);
+        fixture.tree(&fixture.outside).assert_same(&before.1);
+    }
+}
+
+#[test]
+fn git_works_on_the_real_repository() {
+    let fixture = Fixture::new();
+    fixture
+        .live("git init -q . && echo x > f && git add f && git commit -qm one && git config user.name me")
+        .assert_applied();
+    assert_eq!(fixture.setup("git log --format=%s; git status --short; git config user.name"), "one\nme\n");
+}
+
+#[test]
+fn it_writes_at_once_sees_edits_and_leaves_no_placeholder() {
+    let fixture = Fixture::new();
+    fixture.write("src/app", "before");
+    let program = r#"
+import ctypes
+sys.stdin.readline() or sys.exit()
+libc, IN_CLOSE_WRITE = ctypes.CDLL(None), 8
+events = libc.inotify_init()
+libc.inotify_add_watch(events, b"src", IN_CLOSE_WRITE)
+open("started", "w").close()
+print(sorted(os.listdir()), open("src/app").read(), "watching")
+print(os.read(events, 999)[16:].rstrip(b"\0"), open("src/app").read())"#;
+    let running = fixture.python(program).flags(["--live"]).stdin("\n").spawn();
+    running.expect("watching");
+    assert_eq!(fixture.setup("ls -A"), "src\nstarted\n");
+    fixture.write("src/app", "after");
+    running.finish().assert_applied().assert_stdout("['src', 'started'] before watching\nb'app' after\n");
+}
+
+#[test]
+fn a_server_is_previewed_until_it_goes_quiet_and_then_runs_until_it_is_stopped() {
+    let (fixture, port) = (Fixture::new(), free_port());
+    fixture.write("page", "served");
+    let argv = ["python3", "-uB", "-m", "http.server", "-b", "127.0.0.1", &port.to_string()];
+    let running = fixture.wrapped(argv).flags(["--live"]).spawn();
+    running.expect("Serving HTTP");
+    assert!(get(("127.0.0.1", port), "/page").unwrap().ends_with("served"));
+    running.signal(Signal::TERM);
+    let run = running.finish();
+    assert_eq!(run.assert_code(143).effects_of("listen")[0]["port"], port);
+    assert!(get(("127.0.0.1", port), "/").is_err());
+}
+
+#[test]
+fn its_ports_answer_on_the_hosts_loopback_alone() {
+    for address in ["127.0.0.1", "0.0.0.0", "::1", "::"] {
+        let (fixture, port) = (Fixture::new(), free_port());
+        let running = serve(&fixture, address, port);
+        for host in ["127.0.0.1", "::1"] {
+            assert!(get((host, port), "/").unwrap().ends_with("live"), "{address} from {host}");
+        }
+        TcpListener::bind(("127.0.0.2", port)).expect("the port is not taken on other addresses");
+        running.finish().assert_code(0);
+    }
+}
+
+#[test]
+fn other_calls_in_the_workspace_reach_its_ports_while_they_are_open() {
+    let (fixture, port) = (Fixture::new(), free_port());
+    let mut running = serve(&fixture, "127.0.0.1", port);
+    let line = format!("curl -sS localhost:{port}");
+    fixture.sh(&line).assert_applied().assert_stdout("live");
+    fixture.write("~/elsewhere/f", "");
+    fixture.shell(&line).cwd("~/elsewhere").run().assert_escalated().assert_stdout("");
+
+    running.send("\n");
+    let _successor = wait_for("the port to be freed", || TcpListener::bind(("127.0.0.1", port)).ok());
+    fixture.sh(&line).assert_escalated();
+}
+
+#[test]
+fn a_port_that_the_host_has_is_reported_and_published_once_it_is_free() {
+    let (fixture, port) = (Fixture::new(), free_port());
+    let squatter = TcpListener::bind(("127.0.0.1", port)).unwrap();
+    let running = serve(&fixture, "127.0.0.1", port);
+    running.expect(&format!("port {port}"));
+    fixture.sh(&format!("curl -sS localhost:{port}")).assert_escalated();
+    drop(squatter);
+    wait_until("the port to be published", || {
+        get(("127.0.0.1", port), "/").is_ok_and(|page| page.ends_with("live"))
+    });
+}
+
+#[test]
+fn a_port_is_not_published_without_it() {
+    let (fixture, port) = (Fixture::new(), free_port());
+    let running = fixture
+        .python(&format!("s = socket.create_server(('', {port})); print('up'); sys.stdin.read()"))
+        .spawn();
+    running.expect("up");
+    TcpListener::bind(("127.0.0.1", port)).expect("the host's port is free");
+    assert_eq!(running.finish().assert_applied().effects_of("listen")[0]["port"], port);
+}
+
+#[test]
+fn its_connections_are_gated() {
+    let (fixture, server) = (Fixture::new(), Server::http("hello"));
+    fixture.allow(&[]);
+    let run = second_run_only(&fixture, &format!("curl -sS a.test:{}", server.port));
+    assert_eq!(run.assert_code(122).connection("a.test", server.port)["decision"], "escalate");
+    assert_eq!(server.connections(), 0);
+}

@@ -1,0 +1,47 @@
+"""Serves the working directory on loopback, with git's HTTP protocol for `*.git`.
+
+Prints its port, then a line per connection. With a key and certificate as its argument, it speaks TLS.
+"""
+
+import http.server
+import os
+import ssl
+import subprocess
+import sys
+
+
+class Handler(http.server.SimpleHTTPRequestHandler):
+    def do_GET(self):
+        if ".git/" not in self.path:
+            return super().do_GET()
+        path, _, query = self.path.partition("?")
+        env = {
+            **os.environ,
+            "GIT_PROJECT_ROOT": os.getcwd(),
+            "GIT_HTTP_EXPORT_ALL": "1",
+            "REMOTE_USER": "test",
+            "REQUEST_METHOD": self.command,
+            "PATH_INFO": path,
+            "QUERY_STRING": query,
+            "CONTENT_TYPE": self.headers.get("Content-Type", ""),
+        }
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        answer = subprocess.run(["git", "http-backend"], input=body, env=env, stdout=subprocess.PIPE, check=True)
+        self.wfile.write(b"HTTP/1.0 200 OK\r\n" + answer.stdout)
+
+    do_POST = do_GET
+
+
+class Server(http.server.ThreadingHTTPServer):
+    def get_request(self):
+        print("connection")
+        return super().get_request()
+
+
+server = Server(("127.0.0.1", 0), Handler)
+if sys.argv[1:]:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(sys.argv[1])
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+print(server.server_address[1], "ready")
+server.serve_forever()
