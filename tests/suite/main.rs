@@ -20,6 +20,7 @@ mod mcp;
 mod native;
 mod nested;
 mod outcome;
+mod policy;
 mod processes;
 mod prompt;
 mod python;

@@ -50,6 +50,19 @@ pub(super) fn read_policy(path: &Path) -> Result<Option<PolicyFile>> {
     Ok(read_if_there(path)?.map(|bytes| PolicyFile::parse(path, bytes)).transpose()?)
 }
 
+/// The project's file may be a link to anything, a credential included, so errors quote no link's target.
+pub(super) fn read_project_policy(path: &Path, home: &Path) -> Result<Option<PolicyFile>> {
+    let parsed = read_if_there(path)?.map(|bytes| PolicyFile::parse(path, bytes)?.at_root(home));
+    parsed.transpose().map_err(|error| match error.line() {
+        Some(line) if path.is_symlink() => Error::new(format!(
+            "bad policy {}, line {line}: it is a link, so the line is not shown",
+            text::path(path)
+        ))
+        .hint("correct the file that it leads to, or remove the link"),
+        _ => error.into(),
+    })
+}
+
 /// The caller's own choice may be a pipe, as in `--policy <(...)`.
 pub(super) fn read_chosen_policy(path: &Path) -> Result<PolicyFile> {
     let bytes = File::open(path).and_then(|file| read_bounded(file, 0));

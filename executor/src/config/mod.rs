@@ -85,7 +85,7 @@ impl Config {
         if origin.policy.is_none() {
             let path = places.workspace.join(PROJECT_FILE);
             let trusted = TrustedCopy::of(&places).read()?;
-            let current = files::read_policy(&path)?;
+            let current = files::read_project_policy(&path, &places.home)?;
             let changed =
                 current.filter(|file| trusted.as_ref().is_none_or(|copy| copy.text() != file.text()));
             untrusted = changed.as_ref().is_some_and(PolicyFile::widens).then_some(path);

@@ -29,7 +29,8 @@ impl Judge<'_> {
 
     fn hidden(self, path: &Path, store: &Store) -> Ruling {
         let item = Item::Read(path);
-        let names_it = |entry: &&Entry| entry.pattern.as_path().is_some_and(|rule| store.holds(rule.base()));
+        let names_it =
+            |entry: &&Entry| entry.pattern.as_path().is_some_and(|rule| store.is_named_by(rule.base()));
         if let Some(grant) = self.grants(item, false).find(names_it) {
             return Ruling::new(Ground::Allowed, grant.reason.clone());
         }

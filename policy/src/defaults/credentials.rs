@@ -1,6 +1,5 @@
 //! Well-known credential stores, and settings files that have credentials among their lines.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::variables::{is_credential_name, password_in_url};
@@ -52,14 +51,18 @@ pub(crate) struct Store {
     pub(crate) name: PathBuf,
     pub(crate) real: PathBuf,
     pub(crate) exists: bool,
+    /// Its name is a link within another store.
+    is_linked_in: bool,
     /// The file without its credentials, if it has other lines to keep.
     pub(crate) redacted: Option<Vec<u8>>,
 }
 
 impl Store {
-    /// Whether the path lies in the store, its public files included.
-    pub(crate) fn holds(&self, path: &Path) -> bool {
-        is_within(path, &self.real) || is_within(path, &self.name)
+    /// Whether a rule with this base names the store, a part of it, or the store that links to it.
+    pub(crate) fn is_named_by(&self, base: &Path) -> bool {
+        is_within(base, &self.real)
+            || is_within(base, &self.name)
+            || (self.is_linked_in && self.name.parent() == Some(base))
     }
 
     pub(crate) fn hides(&self, path: &Path) -> bool {
@@ -99,7 +102,13 @@ impl Stores {
 fn find_stores(places: &Places, site: &dyn Site) -> Vec<Store> {
     let store = |name: &Path| {
         let found = site.locate(name);
-        Store { name: name.to_owned(), real: found.real, exists: found.exists, redacted: None }
+        Store {
+            name: name.to_owned(),
+            real: found.real,
+            exists: found.exists,
+            is_linked_in: false,
+            redacted: None,
+        }
     };
     let mut stores: Vec<Store> =
         expand(STORES, places, site).iter().map(|pattern| store(pattern.base())).collect();
@@ -107,8 +116,7 @@ fn find_stores(places: &Places, site: &dyn Site) -> Vec<Store> {
     // Dotfile managers link single files into these directories from elsewhere.
     let linked: Vec<Store> = (stores.iter().filter(|holder| holder.exists))
         .flat_map(|holder| site.links_in(&holder.real).into_iter().filter(|link| holder.hides(link)))
-        .filter(|link| !link.file_name().is_some_and(|name| name.as_bytes().starts_with(b"Singleton")))
-        .map(|link| store(&link))
+        .map(|link| Store { is_linked_in: true, ..store(&link) })
         .filter(|target| target.exists && !stores.iter().any(|holder| is_within(&target.real, &holder.real)))
         .collect();
     stores.extend(linked);

@@ -20,7 +20,7 @@ pub fn amend(text: &str, table: Table<'_>, rules: &[Rule], comment: &str) -> Res
     let checked = |text: &str| PolicyFile::parse(Path::new("text"), text.into());
     checked(text)?;
     let bare = text.trim_start_matches('\u{feff}');
-    let mut document: DocumentMut = bare.parse().map_err(|error| PolicyError(format!("{error}")))?;
+    let mut document: DocumentMut = bare.parse().map_err(|error| PolicyError::new(format!("{error}")))?;
     // New tables go last, and so must follow the comments that end the file.
     let mut ending = document.trailing().as_str().unwrap_or("").to_owned();
     let keys = match table {
@@ -40,7 +40,7 @@ pub fn amend(text: &str, table: Table<'_>, rules: &[Rule], comment: &str) -> Res
             target.insert(key, Item::Table(new));
         }
         let found = target.get_mut(key).and_then(Item::as_table_like_mut);
-        target = found.ok_or_else(|| PolicyError(format!("{key} is not a table")))?;
+        target = found.ok_or_else(|| PolicyError::new(format!("{key} is not a table")))?;
     }
     let comment: String = comment.chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
     for rule in rules {

@@ -19,8 +19,22 @@ use crate::{List, Places};
 
 /// A policy file cannot be used. The message points at the line.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct PolicyError(String);
+#[error("{message}")]
+pub struct PolicyError {
+    message: String,
+    line: Option<usize>,
+}
+
+impl PolicyError {
+    fn new(message: String) -> Self {
+        Self { message, line: None }
+    }
+
+    /// The number of the line that the message quotes, if it quotes one.
+    pub fn line(&self) -> Option<usize> {
+        self.line
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct PolicyFile {
@@ -36,7 +50,7 @@ impl PolicyFile {
     pub const LARGEST: usize = 1 << 20;
 
     pub fn parse(path: &Path, bytes: Vec<u8>) -> Result<Self, PolicyError> {
-        let unusable = |why: &str| PolicyError(format!("the policy {} {why}", path.display()));
+        let unusable = |why: &str| PolicyError::new(format!("the policy {} {why}", path.display()));
         if bytes.len() > Self::LARGEST {
             return Err(unusable(
                 "is larger than the limit of 1 MiB; name directories in place of their files",
@@ -87,6 +101,16 @@ impl PolicyFile {
         }
     }
 
+    /// For a file that was found at the root of the workspace, and so cannot name another.
+    pub fn at_root(self, home: &Path) -> Result<Self, PolicyError> {
+        let why =
+            "a project's file cannot move its workspace; remove the key, or name this file with --policy";
+        match self.workspace(home)? {
+            Some(named) if Some(&*named) != self.path.parent() => Err(self.error_at(&["workspace"], why)),
+            _ => Ok(self),
+        }
+    }
+
     /// An error about the value at this chain of keys.
     pub(crate) fn error_at(&self, keys: &[&str], message: &str) -> PolicyError {
         let span = toml_edit::Document::parse(self.text.as_str()).ok().and_then(|document| {
@@ -104,13 +128,15 @@ impl PolicyFile {
             message.trim().replace("unknown field", "unknown key").replace("a sequence", "a list in [ ]");
         let Some((span, before)) = span.and_then(|span| Some((span.clone(), self.text.get(..span.start)?)))
         else {
-            return PolicyError(format!("bad policy {path}: {message}"));
+            return PolicyError::new(format!("bad policy {path}: {message}"));
         };
         let line = self.text[span.start..].lines().next().unwrap_or("");
         let span =
             span.start..self.text.floor_char_boundary(span.end.clamp(span.start, span.start + line.len()));
         let snippet = Snippet::source(&self.text).annotation(AnnotationKind::Primary.span(span));
-        let title = format!("bad policy {path}, line {}: {message}", before.matches('\n').count() + 1);
-        PolicyError(Renderer::plain().render(&[Level::ERROR.no_name().primary_title(title).element(snippet)]))
+        let line = before.matches('\n').count() + 1;
+        let title =
+            Level::ERROR.no_name().primary_title(format!("bad policy {path}, line {line}: {message}"));
+        PolicyError { message: Renderer::plain().render(&[title.element(snippet)]), line: Some(line) }
     }
 }

@@ -72,7 +72,7 @@ pub(super) fn check_word(word: &str) -> Result<(), &'static str> {
                 open.push(Open { closer, quote: None });
             }
             ('\\', _) if characters.clone().next().is_some_and(|next| !"({[".contains(next)) => {
-                drop(characters.next())
+                characters.next();
             }
             ('\'' | '"' | '`', Some(last)) if last.quote.is_none() => last.quote = Some(character),
             (_, Some(last)) if last.quote == Some(character) => last.quote = None,

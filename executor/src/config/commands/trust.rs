@@ -22,7 +22,10 @@ pub fn trust(context: &Context, arguments: Trust, console: &mut Console) -> Resu
     let path = context.workspace().join(PROJECT_FILE);
     let copy = TrustedCopy::of(context.config.places());
     let _one_writer = copy.lock()?;
-    let (old, new) = (copy.read()?, files::read_policy(&path)?.filter(|_| !arguments.revoke));
+    let (old, new) = (
+        copy.read()?,
+        files::read_project_policy(&path, &context.config.places().home)?.filter(|_| !arguments.revoke),
+    );
     let old = old.as_ref().map(|old| old.text());
     match (old, &new) {
         (None, None) if !arguments.revoke => {
