@@ -20,8 +20,8 @@ pub(crate) enum Mode {
 
 impl Mode {
     pub(crate) fn named(name: &str) -> Option<Self> {
-        match name {
-            "read-only" => Some(Self::ReadOnly),
+        match &*name.trim().to_ascii_lowercase() {
+            "read-only" | "read_only" | "readonly" => Some(Self::ReadOnly),
             "supervised" => Some(Self::Supervised),
             "autonomous" => Some(Self::Autonomous),
             _ => None,

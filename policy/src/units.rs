@@ -49,6 +49,20 @@ pub struct Time(pub Duration);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size(pub u64);
 
+/// A number of things in a policy file, from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Count(pub(crate) u64);
+
+impl<'de> Deserialize<'de> for Count {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let parse = |text: &str| {
+            let count = text.trim().parse().ok().filter(|count| *count != 0);
+            count.ok_or_else(|| BadValue::new(text, "is not a count; use a whole number from 1"))
+        };
+        deserializer.deserialize_any(NumberOrText(parse, "a whole number")).map(Self)
+    }
+}
+
 impl FromStr for Time {
     type Err = BadValue;
 

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::path::{Component, Path, PathBuf};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use previewexec_policy::effect::{Content, FileType, Hop, Write};
@@ -27,10 +28,10 @@ struct Resolved {
     exists: bool,
 }
 
-/// Follows paths through links, looking at each parent directory only once.
+/// Follows paths through links, looking at each directory only once.
 #[derive(Debug, Default)]
 pub(super) struct Resolver {
-    parents: HashMap<OsString, Resolved>,
+    known: HashMap<OsString, Resolved>,
 }
 
 impl Resolver {
@@ -51,40 +52,34 @@ impl Resolver {
         if path.as_os_str().len() > LONGEST_PATH {
             return Err(Errno::NAMETOOLONG.into());
         }
-        let mut components = path.components();
-        let last = components.next_back();
-        let parent = components.as_path();
-        let mut found = match self.parents.get(parent.as_os_str()) {
-            Some(known) => known.clone(),
-            None => {
-                let root = Resolved { real: "/".into(), via: Vec::new(), exists: true };
-                let found =
-                    components.try_fold(root, |found, component| self.step(found, component, links))?;
-                self.parents.insert(parent.into(), found.clone());
-                found
+        let start_at =
+            |directory: &Path| Some((self.known.get(directory.as_os_str())?.clone(), directory.to_owned()));
+        let root = || (Resolved { real: "/".into(), via: Vec::new(), exists: true }, PathBuf::from("/"));
+        let (mut found, mut walked) = path.ancestors().find_map(start_at).unwrap_or_else(root);
+        let rest =
+            path.as_os_str().as_bytes().strip_prefix(walked.as_os_str().as_bytes()).ok_or(Errno::INVAL)?;
+        let mut names =
+            rest.split(|byte| *byte == b'/').filter(|name| !matches!(*name, b"" | b".")).peekable();
+        while let Some(name) = names.next().map(OsStr::from_bytes) {
+            found = self.step(found, name, links)?;
+            walked.push(name);
+            if names.peek().is_some() || found.exists {
+                self.known.insert(walked.clone().into(), found.clone());
             }
-        };
-        if let Some(last) = last {
-            found = self.step(found, last, links)?;
         }
         Ok(found)
     }
 
-    fn step(&mut self, mut found: Resolved, component: Component<'_>, links: usize) -> io::Result<Resolved> {
-        let Component::Normal(name) = component else {
-            if component == Component::ParentDir {
-                found.real.pop();
-                // Tools such as `mkdir -p` get past a missing directory, so what follows may exist.
-                found.exists = found.exists || found.real.exists();
-            }
+    fn step(&mut self, mut found: Resolved, name: &OsStr, links: usize) -> io::Result<Resolved> {
+        if name == ".." {
+            found.real.pop();
+            // Tools such as `mkdir -p` get past a missing directory, so what follows may exist.
+            found.exists = found.exists || found.real.exists();
             return Ok(found);
-        };
+        }
         found.real.push(name);
         if !found.exists {
             return Ok(found);
-        }
-        if let Some(known) = self.parents.get(found.real.as_os_str()).filter(|known| known.via.is_empty()) {
-            return Ok(Resolved { exists: known.exists, ..found });
         }
         match fs::read_link(&found.real) {
             Ok(_) if links + found.via.len() >= MOST_LINKS => Err(Errno::LOOP.into()),

@@ -1,11 +1,10 @@
 //! The `[limits]` table.
 
-use std::num::NonZeroU64;
 use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::units::{Size, Time};
+use crate::units::{Count, Size, Time};
 
 const GIB: u64 = 1 << 30;
 const WEEK: Duration = Duration::from_secs(7 * 86_400);
@@ -45,8 +44,8 @@ impl Default for Limits {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct LimitsTable {
     stage_size: Option<Size>,
-    processes: Option<NonZeroU64>,
-    effects: Option<NonZeroU64>,
+    processes: Option<Count>,
+    effects: Option<Count>,
     memory: Option<Size>,
     kept_size: Option<Size>,
     kept_age: Option<Time>,
@@ -60,8 +59,8 @@ impl Limits {
     pub(crate) fn merge(&mut self, table: &LimitsTable, trusted: bool) {
         let pick = |old: u64, new: u64| if trusted { new } else { new.min(old) };
         self.stage_size = table.stage_size.map_or(self.stage_size, |size| pick(self.stage_size, size.0));
-        self.processes = table.processes.map_or(self.processes, |count| pick(self.processes, count.get()));
-        self.effects = table.effects.map_or(self.effects, |count| pick(self.effects, count.get()));
+        self.processes = table.processes.map_or(self.processes, |count| pick(self.processes, count.0));
+        self.effects = table.effects.map_or(self.effects, |count| pick(self.effects, count.0));
         self.memory = table.memory.map(|size| pick(self.memory.unwrap_or(u64::MAX), size.0)).or(self.memory);
         if trusted {
             self.kept_size = table.kept_size.map_or(self.kept_size, |size| size.0);

@@ -134,9 +134,17 @@ impl PolicyFile {
         let span =
             span.start..self.text.floor_char_boundary(span.end.clamp(span.start, span.start + line.len()));
         let snippet = Snippet::source(&self.text).annotation(AnnotationKind::Primary.span(span));
+        let pasted = match self.text[before.len()..].chars().next() {
+            _ if before.ends_with("toml") && before.contains("```") => "; remove the ``` lines".to_owned(),
+            Some(odd) if !odd.is_ascii() => {
+                format!("; retype the character U+{:04X} in ASCII", u32::from(odd))
+            }
+            _ => String::new(),
+        };
         let line = before.matches('\n').count() + 1;
-        let title =
-            Level::ERROR.no_name().primary_title(format!("bad policy {path}, line {line}: {message}"));
+        let title = Level::ERROR
+            .no_name()
+            .primary_title(format!("bad policy {path}, line {line}: {message}{pasted}"));
         PolicyError { message: Renderer::plain().render(&[title.element(snippet)]), line: Some(line) }
     }
 }

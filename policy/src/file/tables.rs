@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer, de};
 use super::limits::LimitsTable;
 use crate::authority::FleetSettings;
 use crate::effect::Host;
+use crate::permissions::Mode;
 use crate::rules::Pattern;
 use crate::{BadValue, List, Places, host};
 
@@ -61,7 +62,7 @@ impl AgentTable {
 
     fn widens(&self) -> bool {
         self.allowed().next().is_some()
-            || self.mode.as_ref().is_some_and(|mode| mode != "read-only")
+            || self.mode.as_ref().is_some_and(|mode| Mode::named(mode) != Some(Mode::ReadOnly))
             || self.parent.is_some()
             || !self.live.0.is_empty()
             || !self.devices.is_empty()

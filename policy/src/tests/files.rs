@@ -39,7 +39,9 @@ fn an_error_gives_its_line_and_its_cause() {
         ("[hosts]\ndb.test = '127.0.0.1'", 2, "needs quotes"),
         ("[hosts]\n'db.test' = 'localhost'", 2, "not an address"),
         ("[limits]\nundo_age = 'soon'", 2, "not a duration"),
-        ("[limits]\nprocesses = 0", 2, "nonzero"),
+        ("[limits]\nprocesses = 0", 2, "not a count"),
+        ("[deny]\nread =\u{a0}['a']", 2, "U+00A0"),
+        ("```toml\n[deny]\n```", 1, "remove the ``` lines"),
         ("[deny]\nread = [\u{201c}a\u{201d}]", 2, "quot"),
         ("[deny]\n[deny]", 2, "duplicate"),
     ];
@@ -84,7 +86,7 @@ disallowed_tools = ['WebFetch']
 mode = 'wide'
 parent = 'main'
 [agents.reviewer]
-mode = 'read-only'
+mode = 'Read-Only'
 [protect]
 write = ['db']
 [deny]
@@ -92,7 +94,7 @@ read = ['.env']
 [hosts]
 'a.test' = '127.0.0.1'
 [limits]
-processes = 100000
+processes = '100000'
 effects = 10
 undo_age = '1s'";
 
