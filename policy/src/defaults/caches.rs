@@ -19,8 +19,8 @@ const CACHES: &[Group] = &[
          staticcheck typescript uv virtualenv yarn zig .bun coursier",
     ),
     Group::new("XDG_DATA_HOME", ".local/share", "pnpm/store uv/tools/.lock uv/tools/.gitignore virtualenv NuGet"),
-    Group::new("XDG_STATE_HOME", ".local/state", "pnpm"),
-    Group::new("XDG_CONFIG_HOME", ".config", "go/telemetry"),
+    Group::new("XDG_STATE_HOME", ".local/state", "pnpm lesshst nvim/shada nvim/log"),
+    Group::new("XDG_CONFIG_HOME", ".config", "go/telemetry configstore/update-notifier-*"),
     Group::new("PNPM_HOME", ".local/share/pnpm", "store"),
     Group::new("GOPATH", "go", "pkg/mod pkg/sumdb"),
     Group::new("GRADLE_USER_HOME", ".gradle", "caches daemon native notifications workers wrapper/dists .tmp"),
@@ -32,6 +32,8 @@ const CACHES: &[Group] = &[
          .ccache .nuget/packages .pub-cache/hosted .pub-cache/hosted-hashes .bundle/cache .gem/specs
          .composer/cache .hex/packages .cabal/packages .node-gyp",
     ),
+    // Pagers, editors and interpreters rewrite these whenever they exit. A shell's history is no such file.
+    Group::new("", "", ".lesshst .viminfo .python_history .node_repl_history .sqlite_history .wget-hsts"),
     Group::named_by("CARGO_TARGET_DIR"),
     Group::named_by("CCACHE_DIR"),
     Group::named_by("GOCACHE"),

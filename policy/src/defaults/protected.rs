@@ -130,11 +130,16 @@ pub(crate) fn renamed(name: &Path, rest: &[u8]) -> PathBuf {
     if rest.is_empty() { name.to_owned() } else { name.join(as_path(rest)) }
 }
 
-/// Whether the path lies in installed packages, which bring along their authors' project files.
+/// Whether the path lies in installed or copied packages, which bring along their authors' project files.
 pub(crate) fn is_dependency(path: &Path, places: &Places) -> bool {
     let own_part = beneath(path, &places.workspace).unwrap_or(path.as_os_str().as_bytes());
     let mut parents = names(own_part).rev().skip(1);
-    parents.any(|name| matches!(name, b"node_modules" | b".venv" | b"site-packages"))
+    parents.any(|name| {
+        matches!(
+            name,
+            b"node_modules" | b".venv" | b"site-packages" | b"vendor" | b"target" | b"_deps" | b".terraform"
+        )
+    })
 }
 
 /// Protected names count at any depth, since any directory can be opened as a project.

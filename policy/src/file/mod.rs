@@ -134,12 +134,15 @@ impl PolicyFile {
         let span =
             span.start..self.text.floor_char_boundary(span.end.clamp(span.start, span.start + line.len()));
         let snippet = Snippet::source(&self.text).annotation(AnnotationKind::Primary.span(span));
-        let pasted = match self.text[before.len()..].chars().next() {
-            _ if before.ends_with("toml") && before.contains("```") => "; remove the ``` lines".to_owned(),
-            Some(odd) if !odd.is_ascii() => {
-                format!("; retype the character U+{:04X} in ASCII", u32::from(odd))
+        let whole_line = &self.text[before.rfind('\n').map_or(0, |end| end + 1)..before.len() + line.len()];
+        let is_lookalike =
+            |character: &char| matches!(character, '\u{a0}' | '\u{2000}'..='\u{202f}' | '\u{3000}');
+        let pasted = match whole_line.chars().find(is_lookalike) {
+            _ if whole_line.starts_with("```") => "; remove the ``` lines".to_owned(),
+            Some(odd) => {
+                format!("; the line has the character U+{:04X}, so retype it in ASCII", u32::from(odd))
             }
-            _ => String::new(),
+            None => String::new(),
         };
         let line = before.matches('\n').count() + 1;
         let title = Level::ERROR

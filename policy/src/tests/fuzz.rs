@@ -143,8 +143,10 @@ proptest! {
 
     #[test]
     fn a_saved_rule_allows_its_path_and_no_sibling(name in prop_oneof![made_of(RULE, 6).prop_map(String::into_bytes), any::<Vec<u8>>()]) {
-        let name: Vec<u8> = name.into_iter().filter(|byte| !b"/\0".contains(byte)).collect();
-        prop_assume!(![&b""[..], b".", b"..", b"a"].contains(&&name[..]));
+        let mut name: Vec<u8> = name.into_iter().filter(|byte| !b"/\0".contains(byte)).collect();
+        if [&b""[..], b".", b"..", b"a"].contains(&&name[..]) {
+            name.push(b'x');
+        }
         let agent = |text: &str| policy(text).permissions("worker");
         let write = Write::file(places().workspace.join(OsStr::from_bytes(&name)), None);
         let rule = agent("").narrowest_rule(&write).unwrap().absolute(&places()).unwrap().shortened(&places());

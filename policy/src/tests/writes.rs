@@ -105,12 +105,7 @@ fn a_workspace_inside_a_package_keeps_its_protections() {
 #[test]
 fn removing_a_nested_project_is_free_and_removing_the_workspaces_own_guards_is_not() {
     let main = main_under("");
-    assert_writes(
-        &main,
-        delete,
-        "vendor/x/.envrc vendor/x/.git/hooks/pre-commit vendor/x/.git/config",
-        Allowed,
-    );
+    assert_writes(&main, delete, "clone/.envrc clone/.git/hooks/pre-commit clone/.git/config", Allowed);
     assert_writes(&main, delete, ".claude/settings.json .git/hooks/pre-commit previewexec.toml", Protected);
 }
 
