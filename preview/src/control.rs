@@ -1,20 +1,102 @@
 //! A handle on a running command, for other threads.
 
-use crate::stage::Stage;
+use std::sync::{Arc, Mutex};
 
-/// Ends or pauses a run. Clones share the run.
+use nix::sys::signal::Signal;
+
+use crate::sandbox::Sandbox;
+use crate::sandbox::channel::Whom;
+use crate::stage::Stage;
+use crate::{Ending, locked};
+
+/// Ends or pauses a run. Clones share the run, and one handle can serve several runs in a row.
+///
+/// Keep it until done with the stages: what each run left behind is cleared up when the last clone is dropped.
 #[derive(Clone, Debug, Default)]
-pub struct Control {}
+pub struct Control(Arc<Mutex<State>>);
+
+#[derive(Debug, Default)]
+struct State {
+    running: Option<Running>,
+    /// Set for good by [`Control::end`].
+    is_ended: bool,
+    /// Why the current run was cut short.
+    cut_short: Option<Ending>,
+    finished: Vec<Arc<Sandbox>>,
+}
+
+#[derive(Debug)]
+struct Running {
+    sandbox: Arc<Sandbox>,
+    stage: Option<Arc<Mutex<Stage>>>,
+    pauses: usize,
+}
 
 impl Control {
-    /// Kills the command, which ends as [`Ending::Ended`](crate::Ending::Ended). If it has not
-    /// started yet, it never does.
+    /// Kills the command, which ends as [`Ending::Ended`]. If it has not started yet, it never does.
     pub fn end(&self) {
-        todo!()
+        locked(&self.0).is_ended = true;
+        self.cut_short(Ending::Ended);
+    }
+
+    /// Whether no command is running, or it is being ended.
+    pub fn is_over(&self) -> bool {
+        let state = locked(&self.0);
+        state.running.is_none() || state.cut_short.is_some()
     }
 
     /// Calls `inspect` while every process of the command is stopped, with the stage so far.
-    pub fn while_paused<T>(&self, _inspect: impl FnOnce(Option<&Stage>) -> T) -> T {
-        todo!()
+    pub fn while_paused<T>(&self, inspect: impl FnOnce(Option<&Stage>) -> T) -> T {
+        let stage = locked(&self.0).running.as_mut().and_then(|running| {
+            running.pauses += 1;
+            running.sandbox.signal(Signal::SIGSTOP, Whom::Everyone);
+            running.stage.clone()
+        });
+        // A copy, since a person may take minutes over it.
+        let result = inspect(stage.map(|stage| locked(&stage).clone()).as_ref());
+        if let Some(running) = &mut locked(&self.0).running {
+            running.pauses = running.pauses.saturating_sub(1);
+            if running.pauses == 0 {
+                running.sandbox.signal(Signal::SIGCONT, Whom::Everyone);
+            }
+        }
+        result
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        locked(&self.0).running.as_ref().is_some_and(|running| running.pauses > 0)
+    }
+
+    /// Kills the command. The first reason stands.
+    pub(crate) fn cut_short(&self, reason: Ending) {
+        self.give_reason(reason);
+        if let Some(running) = &locked(&self.0).running {
+            running.sandbox.kill();
+        }
+    }
+
+    /// Says how the run ends, whatever the command does from here on.
+    pub(crate) fn give_reason(&self, reason: Ending) {
+        let mut state = locked(&self.0);
+        if state.running.is_some() {
+            state.cut_short.get_or_insert(reason);
+        }
+    }
+
+    pub(crate) fn attach(&self, sandbox: Arc<Sandbox>, stage: Option<Arc<Mutex<Stage>>>) {
+        let mut state = locked(&self.0);
+        if state.is_ended {
+            state.cut_short = Some(Ending::Ended);
+            sandbox.kill();
+        }
+        state.running = Some(Running { sandbox, stage, pauses: 0 });
+    }
+
+    /// The run is over. Returns the reason if it was cut short.
+    pub(crate) fn detach(&self) -> Option<Ending> {
+        let mut state = locked(&self.0);
+        let running = state.running.take();
+        state.finished.extend(running.map(|running| running.sandbox));
+        state.cut_short.take()
     }
 }

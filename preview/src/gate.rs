@@ -20,7 +20,10 @@ pub trait Gate: Send + Sync {
     /// Whether a write to this path needs [`Write::content`] to be judged.
     fn judges_content(&self, path: &Path) -> bool;
 
-    /// Asked before each program starts. A refused program fails to start.
+    /// Whether a program is allowed to start already. Never asks anyone.
+    fn allows_exec(&self, path: &Path, argv: &[OsString]) -> bool;
+
+    /// Asked about any other program, which is held until this returns. A refused one fails to start.
     fn may_exec(&self, path: &Path, argv: &[OsString]) -> bool;
 
     /// Asked before a connection leaves. The connection is held until this returns.

@@ -5,8 +5,11 @@
 mod control;
 mod gate;
 mod observed;
+mod sandbox;
 mod spec;
+mod supervisor;
 mod sys;
+mod view;
 
 pub mod net;
 pub mod stage;
@@ -16,9 +19,24 @@ pub use gate::{Admission, Gate, SUPERVISOR_SOCKET};
 pub use observed::{Attempt, Distortion, EndedProcess, Ending, Exit, Limit, Observed, SetupError, Step};
 pub use spec::{Cover, CoverKind, Limits, Route, Spec};
 
-use std::sync::Arc;
+pub use sys::landlock::landlock_abi;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use observed::During;
 
 /// Runs the command to its end. No process of it is left when this returns.
-pub fn run(_spec: Spec, _gate: Arc<dyn Gate>, _control: &Control) -> Result<Observed, SetupError> {
-    todo!()
+pub fn run(spec: Spec, gate: Arc<dyn Gate>, control: &Control) -> Result<Observed, SetupError> {
+    if spec.transparent {
+        return supervisor::run(&spec, gate, control);
+    }
+    // The supervisor changes its thread's mask and credentials, so it borrows no thread of another program's.
+    let control = control.clone();
+    let thread = std::thread::Builder::new().spawn(move || supervisor::run(&spec, gate, &control));
+    thread.during(Step::Supervise)?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// What these locks guard is whole after every step, so a panic elsewhere leaves it usable.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -120,3 +120,19 @@ pub enum Step {
     #[error("supervise the command")]
     Supervise,
 }
+
+/// Names the step that an error belongs to.
+pub(crate) trait During<T> {
+    fn during(self, step: Step) -> Result<T, SetupError>;
+    fn during_on(self, step: Step, object: impl Into<PathBuf>) -> Result<T, SetupError>;
+}
+
+impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
+    fn during(self, step: Step) -> Result<T, SetupError> {
+        self.map_err(|error| SetupError { step, object: None, source: error.into() })
+    }
+
+    fn during_on(self, step: Step, object: impl Into<PathBuf>) -> Result<T, SetupError> {
+        self.map_err(|error| SetupError { step, object: Some(object.into()), source: error.into() })
+    }
+}

@@ -18,7 +18,7 @@ pub struct Spec {
     /// Standard input, output and error. `None` passes on the caller's.
     pub stdio: [Option<OwnedFd>; 3],
     /// The caller is a transparent wrapper: signals, job control and other open descriptors are
-    /// passed on. Set it only while the process has a single thread.
+    /// passed on.
     pub transparent: bool,
     pub route: Route,
     /// Where the stage may be made, best first. Each is a directory that does not exist yet, in a
@@ -39,7 +39,7 @@ pub struct Spec {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
-    /// No stage and no record of reads. A write outside the temporary directory ends the command.
+    /// No stage and no record of reads. A write ends the command.
     Fast,
     /// Every write lands in the stage.
     Preview,

@@ -139,6 +139,11 @@ impl Gate for Gatekeeper {
         self.job.context.config.policy.judges_content(path)
     }
 
+    fn allows_exec(&self, path: &Path, argv: &[OsString]) -> bool {
+        let command = Subject::Exec { path, argv, needs_privilege: false };
+        self.decision(command) == Decision::Allow && !self.job.is_spending(command)
+    }
+
     fn may_exec(&self, path: &Path, argv: &[OsString]) -> bool {
         let command = Subject::Exec { path, argv, needs_privilege: false };
         let effect = || Effect::Exec { path: path.to_owned(), argv: argv.to_vec(), needs_privilege: false };

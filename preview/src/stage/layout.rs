@@ -51,6 +51,8 @@ pub struct Touch {
     pub existed: bool,
     /// It was truncated, removed or renamed over at some point.
     pub rewritten: bool,
+    /// It was removed, renamed away or renamed over, rather than written in place.
+    pub unlinked: bool,
     /// Its times were set by path. Calls on descriptors are not seen.
     pub times_set: bool,
     /// Its mode, owner or attributes were set by path.

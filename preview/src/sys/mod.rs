@@ -1,4 +1,9 @@
 //! Safe wrappers for the system calls that no crate covers.
 #![allow(unsafe_code)]
 
+pub(crate) mod landlock;
+pub(crate) mod mount;
 pub(crate) mod net;
+pub(crate) mod process;
+pub(crate) mod seccomp;
+pub(crate) mod socket;

@@ -1,0 +1,131 @@
+//! The process that confines itself and becomes the command.
+
+use std::ffi::{CString, OsString};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+
+use landlock::{
+    ABI, Access, AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
+    RulesetCreatedAttr, RulesetStatus, Scope,
+};
+use nix::sched::CloneFlags;
+use nix::sys::signal::Signal;
+use rustix::fs::{Mode, OFlags};
+use rustix::thread::{CapabilitySet, CapabilitySets};
+
+use super::channel::{Channel, Event};
+use super::init::Start;
+use super::passed::Passed;
+use super::{filter, retry_while_namespaces_drain};
+use crate::observed::During;
+use crate::{SetupError, Spec, Step, sys};
+
+/// What a root caller keeps: its power over files and over the sandbox's own processes and ports.
+pub(crate) const ROOT_CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
+    .union(CapabilitySet::DAC_OVERRIDE)
+    .union(CapabilitySet::DAC_READ_SEARCH)
+    .union(CapabilitySet::FOWNER)
+    .union(CapabilitySet::FSETID)
+    .union(CapabilitySet::KILL)
+    .union(CapabilitySet::SETUID)
+    .union(CapabilitySet::SETGID)
+    .union(CapabilitySet::NET_BIND_SERVICE);
+
+/// `init` sends the roots of the direct overlays once the mounts are ready.
+pub(super) fn main(start: &Start<'_>, init: &Channel) -> i32 {
+    let event = match confine(start, init) {
+        Ok(()) => Event::NotStarted(execute(start.spec).raw_os_error().unwrap_or(libc::EINVAL)),
+        Err(error) => Event::Failed(error.into()),
+    };
+    // If the supervisor is gone there is nobody to tell.
+    let _ = start.events.send(&event, &[]);
+    127
+}
+
+fn confine(
+    &Start { spec, passed, signal_mask, events, .. }: &Start<'_>,
+    init: &Channel,
+) -> Result<(), SetupError> {
+    // The network and the filter are made here so that they overlap with init's mounts.
+    retry_while_namespaces_drain(|| Ok(nix::sched::unshare(CloneFlags::CLONE_NEWNET)?))
+        .during(Step::Namespaces)?;
+    crate::net::bring_up().during(Step::Network)?;
+    let network =
+        rustix::fs::open(c"/proc/self/ns/net", OFlags::CLOEXEC, Mode::empty()).during(Step::Network)?;
+    let abi = sys::landlock::landlock_abi().during(Step::Landlock)?;
+    pass_descriptors(spec).during(Step::Supervise)?;
+    rustix::thread::set_no_new_privs(true).during(Step::Privileges)?;
+    let program = filter::program(spec, passed, abi >= ABI::V9 as u32).during(Step::Seccomp)?;
+    let listener = sys::seccomp::install(&program).during(Step::Seccomp)?;
+    events.send(&Event::Confined, &[listener.as_fd(), network.as_fd()]).during(Step::Supervise)?;
+    drop(listener);
+
+    let (overlays, _) = init.receive::<Vec<OsString>>().during(Step::Supervise)?;
+    rustix::process::chdir(&spec.cwd).during_on(Step::WorkingDirectory, &spec.cwd)?;
+    // Rules on directories that an overlay then covered would grant nothing.
+    restrict_paths(abi, &overlays, passed).map_err(io::Error::other).during(Step::Landlock)?;
+    let kept = if rustix::process::geteuid().is_root() { ROOT_CAPABILITIES } else { CapabilitySet::empty() };
+    let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() };
+    rustix::thread::set_capabilities(None, sets).during(Step::Privileges)?;
+    sys::process::restore_default_action(Signal::SIGPIPE).during(Step::Supervise)?;
+    signal_mask.thread_set_mask().during(Step::Supervise)
+}
+
+fn pass_descriptors(spec: &Spec) -> io::Result<()> {
+    let [input, output, errors] = &spec.stdio;
+    input.as_ref().map(rustix::stdio::dup2_stdin).transpose()?;
+    output.as_ref().map(rustix::stdio::dup2_stdout).transpose()?;
+    errors.as_ref().map(rustix::stdio::dup2_stderr).transpose()?;
+    if !spec.transparent {
+        // Another program's terminal and process group are none of the command's business.
+        rustix::process::setsid()?;
+        sys::process::close_on_exec_beyond_stdio()?;
+    }
+    Ok(())
+}
+
+/// Read-only mounts stop most writes. Landlock adds FIFOs, devices, sockets and inherited directories,
+/// and keeps the command from tracing or signalling init.
+fn restrict_paths(
+    abi: u32,
+    overlays: &[OsString],
+    passed: &Passed,
+) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+    if abi < ABI::V2 as u32 {
+        return Err("its first version cannot allow a rename between directories".into());
+    }
+    let abi = ABI::from(abi.min(ABI::V9 as u32) as i32);
+    // The kernel itself must bind sockets in overlays that are mounted later, for them to keep their names.
+    let handled = AccessFs::from_all(abi) & !AccessFs::from_read(abi) & !AccessFs::MakeSock;
+    let granted = handled & !(AccessFs::MakeChar | AccessFs::MakeBlock);
+    let mut ruleset =
+        Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(handled)?;
+    if abi >= ABI::V6 {
+        ruleset = ruleset.scope(Scope::from_all(abi))?;
+    }
+    let mut ruleset = ruleset.create()?;
+    for root in overlays.iter().map(OsString::as_os_str).chain(["/dev".as_ref(), "/proc".as_ref()]) {
+        ruleset = ruleset.add_rule(PathBeneath::new(PathFd::new(root)?, granted))?;
+    }
+    // So that `> /dev/stdout` reaches a file or terminal that the caller passed in.
+    for output in passed.outputs.iter().filter_map(|&(number, _)| sys::process::inherited(number)) {
+        ruleset = ruleset.add_rule(PathBeneath::new(output, granted & AccessFs::from_file(abi)))?;
+    }
+    match ruleset.restrict_self()?.ruleset {
+        RulesetStatus::FullyEnforced => Ok(()),
+        _ => Err("the kernel enforces only some of the rules".into()),
+    }
+}
+
+fn execute(spec: &Spec) -> io::Error {
+    let argv: Result<Vec<_>, _> = spec.argv.iter().map(|word| CString::new(word.as_bytes())).collect();
+    let pair = |(name, value): &(OsString, OsString)| {
+        CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())
+    };
+    let env: Result<Vec<_>, _> = spec.env.iter().map(pair).collect();
+    match (argv, env) {
+        (Ok(argv), Ok(env)) if !argv.is_empty() => sys::process::execute(&argv[0], &argv, &env),
+        _ => io::Error::from_raw_os_error(libc::EINVAL),
+    }
+}

@@ -1,0 +1,93 @@
+//! The private `/dev`.
+
+use std::fs;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, FileType, Mode};
+use rustix::mount::MountFlags;
+
+use crate::sys::mount::{Attributes, change_tree};
+use crate::{SUPERVISOR_SOCKET, Spec};
+
+/// Holds what the covers show.
+pub(super) const OWN_DIRECTORY: &str = "/dev/.previewexec";
+
+const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+const LINKS: [(&str, &str); 5] = [
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/stdin", "/proc/self/fd/0"),
+    ("/dev/stdout", "/proc/self/fd/1"),
+    ("/dev/stderr", "/proc/self/fd/2"),
+    ("/dev/ptmx", "pts/ptmx"),
+];
+
+/// The host's directories in `/dev/shm` that hold the workspace or the working directory. The rest
+/// of `/dev/shm` is private.
+pub(crate) fn shared_memory_in_use(spec: &Spec) -> Vec<PathBuf> {
+    let top =
+        |path: &Path| Some(Path::new("/dev/shm").join(path.strip_prefix("/dev/shm").ok()?.iter().next()?));
+    let mut tops: Vec<_> = [&spec.workspace, &spec.cwd].into_iter().filter_map(|path| top(path)).collect();
+    tops.dedup();
+    tops
+}
+
+/// The caller's terminal, relative to `/dev`.
+pub(super) fn terminal_of(spec: &Spec) -> Option<PathBuf> {
+    let standard = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
+    let mut streams =
+        spec.stdio.iter().zip(standard).map(|(given, own)| given.as_ref().map_or(own, AsFd::as_fd));
+    let name = streams.find_map(|stream| nix::unistd::ttyname(stream).ok())?;
+    name.strip_prefix("/dev").ok().map(Path::to_owned)
+}
+
+pub(super) fn mount(spec: &Spec, terminal: Option<&Path>) -> io::Result<()> {
+    // The host's `/dev` stays reachable by relative paths once it is covered.
+    rustix::process::chdir(c"/dev")?;
+    rustix::mount::mount(c"tmpfs", c"/dev", c"tmpfs", MountFlags::NOSUID, c"mode=755")?;
+    for name in DEVICES {
+        bind(Path::new(name), false)?;
+    }
+    for name in spec.devices.iter().filter_map(|path| path.strip_prefix("/dev").ok()) {
+        if let Ok(found) = fs::metadata(name) {
+            fs::create_dir_all(Path::new("/dev").join(name).parent().unwrap_or(Path::new("/dev")))?;
+            bind(name, found.is_dir())?;
+        }
+    }
+    // The terminal has no name under the private `pts`, and the C library looks for it here next.
+    if let Some(terminal) = terminal {
+        make_file("/dev/console")?;
+        rustix::mount::mount_bind(terminal, c"/dev/console")?;
+    }
+    change_tree(CWD, c"/dev", Attributes { clear: libc::MOUNT_ATTR_NODEV, ..Attributes::default() })?;
+
+    for (link, target) in LINKS {
+        symlink(target, link)?;
+    }
+    for directory in ["/dev/pts", "/dev/shm", OWN_DIRECTORY] {
+        fs::create_dir(directory)?;
+    }
+    rustix::fs::chmod(c"/dev/shm", Mode::from_raw_mode(0o1777))?;
+    rustix::fs::mknodat(CWD, SUPERVISOR_SOCKET, FileType::Socket, Mode::RWXU, 0)?;
+    let flags = MountFlags::NOSUID | MountFlags::NOEXEC;
+    rustix::mount::mount(c"devpts", c"/dev/pts", c"devpts", flags, c"newinstance,ptmxmode=0666,mode=620")?;
+    for top in shared_memory_in_use(spec) {
+        bind(top.strip_prefix("/dev").unwrap_or(&top), true)?;
+    }
+    Ok(())
+}
+
+fn bind(name: &Path, is_directory: bool) -> io::Result<()> {
+    let target = Path::new("/dev").join(name);
+    if target.exists() {
+        return Ok(());
+    }
+    if is_directory { fs::create_dir(&target) } else { make_file(&target) }?;
+    Ok(rustix::mount::mount_bind_recursive(name, &target)?)
+}
+
+fn make_file(path: impl AsRef<Path>) -> io::Result<()> {
+    Ok(rustix::fs::mknodat(CWD, path.as_ref(), FileType::RegularFile, Mode::RUSR, 0)?)
+}

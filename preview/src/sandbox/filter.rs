@@ -1,0 +1,202 @@
+//! The seccomp filter: which calls go to the supervisor, and which simply fail.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use libc::c_long;
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+    sock_filter,
+};
+
+use super::passed::Passed;
+use crate::{Route, Spec};
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) const NATIVE_ARCH: u32 = 0xC000_003E;
+#[cfg(target_arch = "aarch64")]
+pub(crate) const NATIVE_ARCH: u32 = 0xC000_00B7;
+
+/// Numbers from here on belong to the x32 ABI.
+pub(crate) const FOREIGN_CALLS: u32 = 0x4000_0000;
+/// Later calls could change files unseen. Programs fall back, as they must on Linux 6.1.
+const LAST_REVIEWED_CALL: u32 = 462;
+pub(crate) const SYS_FCHMODAT2: c_long = 452;
+
+const WRITING: u32 = (libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC) as u32;
+
+pub(crate) const MOUNTING: [c_long; 9] = [
+    libc::SYS_mount,
+    libc::SYS_umount2,
+    libc::SYS_pivot_root,
+    libc::SYS_chroot,
+    libc::SYS_open_tree,
+    libc::SYS_move_mount,
+    libc::SYS_fsopen,
+    libc::SYS_fspick,
+    libc::SYS_mount_setattr,
+];
+
+const ALWAYS: [c_long; 20] = [
+    libc::SYS_openat2,
+    libc::SYS_mkdirat,
+    libc::SYS_mknodat,
+    libc::SYS_unlinkat,
+    libc::SYS_symlinkat,
+    libc::SYS_linkat,
+    SYS_RENAMEAT,
+    libc::SYS_renameat2,
+    libc::SYS_truncate,
+    libc::SYS_fchmodat,
+    SYS_FCHMODAT2,
+    libc::SYS_fchownat,
+    libc::SYS_setxattr,
+    libc::SYS_lsetxattr,
+    libc::SYS_removexattr,
+    libc::SYS_lremovexattr,
+    libc::SYS_execve,
+    libc::SYS_execveat,
+    libc::SYS_connect,
+    libc::SYS_bind,
+];
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) const SYS_RENAMEAT: c_long = libc::SYS_renameat;
+#[cfg(target_arch = "aarch64")]
+pub(crate) const SYS_RENAMEAT: c_long = 38;
+
+#[cfg(target_arch = "x86_64")]
+const OLDER_FORMS: [c_long; 14] = [
+    libc::SYS_creat,
+    libc::SYS_mkdir,
+    libc::SYS_mknod,
+    libc::SYS_unlink,
+    libc::SYS_rmdir,
+    libc::SYS_symlink,
+    libc::SYS_link,
+    libc::SYS_rename,
+    libc::SYS_chmod,
+    libc::SYS_chown,
+    libc::SYS_lchown,
+    libc::SYS_utime,
+    libc::SYS_utimes,
+    libc::SYS_futimesat,
+];
+#[cfg(not(target_arch = "x86_64"))]
+const OLDER_FORMS: [c_long; 0] = [];
+
+/// When a call goes to the supervisor. Arguments are numbered from zero.
+#[derive(Clone, Copy)]
+enum When {
+    Always,
+    AnyBit { argument: u32, bits: u32 },
+    Equals { argument: u32, value: u32 },
+    NotNull { argument: u32 },
+}
+
+fn supervised(spec: &Spec, passed: &Passed, landlock_guards_sockets: bool) -> Vec<(c_long, When)> {
+    let sees_reads = spec.route != Route::Fast || spec.guard_reads;
+    let opening = |argument| if sees_reads { When::Always } else { When::AnyBit { argument, bits: WRITING } };
+    let asks_to_write = |argument| When::AnyBit { argument, bits: libc::W_OK as u32 };
+    let mut calls = vec![
+        (libc::SYS_openat, opening(2)),
+        (libc::SYS_faccessat, asks_to_write(2)),
+        (libc::SYS_faccessat2, asks_to_write(2)),
+        (libc::SYS_sendto, When::NotNull { argument: 4 }),
+        (libc::SYS_listen, When::Always),
+        (libc::SYS_kill, When::Equals { argument: 0, value: 0 }),
+    ];
+    #[cfg(target_arch = "x86_64")]
+    calls.extend([(libc::SYS_open, opening(1)), (libc::SYS_access, asks_to_write(1))]);
+    let mut always = [&ALWAYS[..], &OLDER_FORMS, &MOUNTING].concat();
+    if spec.route == Route::Preview {
+        always.push(libc::SYS_chdir);
+    }
+    if spec.route == Route::Preview && !passed.exposes_host {
+        // What is open for writing is staged already, so calls on descriptors need no help.
+        calls.push((libc::SYS_utimensat, When::NotNull { argument: 1 }));
+        if !rustix::process::geteuid().is_root() {
+            always.push(libc::SYS_fchown);
+        }
+    } else {
+        always.extend([libc::SYS_utimensat, libc::SYS_fchmod, libc::SYS_fchown]);
+        always.extend([libc::SYS_fsetxattr, libc::SYS_fremovexattr]);
+    }
+    if !landlock_guards_sockets {
+        let unix = When::Equals { argument: 0, value: libc::AF_UNIX as u32 };
+        calls.extend([(libc::SYS_socket, unix), (libc::SYS_socketpair, unix)]);
+    }
+    calls.extend(always.into_iter().map(|call| (call, When::Always)));
+    calls
+}
+
+/// Ways round the supervisor or out of the namespaces. They fail as on a kernel that lacks them.
+fn refusals() -> Result<BpfProgram, seccompiler::BackendError> {
+    // The kernel reads only the low half of these arguments, so only that half is compared.
+    let argument =
+        |index, operator, value: u64| SeccompCondition::new(index, SeccompCmpArgLen::Dword, operator, value);
+    let request = |value| SeccompRule::new(vec![argument(1, SeccompCmpOp::Eq, value)?]);
+    let families = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
+    let other_family = families.map(|family| argument(0, SeccompCmpOp::Ne, family as u64));
+    let mut rules = BTreeMap::from([
+        (libc::SYS_ioctl, vec![request(libc::TIOCSTI as _)?, request(libc::TIOCLINUX as _)?]),
+        (libc::SYS_socket, vec![SeccompRule::new(other_family.into_iter().collect::<Result<_, _>>()?)?]),
+    ]);
+    let whole = [
+        libc::SYS_io_uring_setup,
+        libc::SYS_io_uring_enter,
+        libc::SYS_io_uring_register,
+        libc::SYS_open_by_handle_at,
+        libc::SYS_add_key,
+        libc::SYS_request_key,
+        libc::SYS_keyctl,
+    ];
+    rules.extend(whole.map(|call| (call, Vec::new())));
+    let refuse = SeccompAction::Errno(libc::ENOSYS as u32);
+    SeccompFilter::new(rules, SeccompAction::Allow, refuse, std::env::consts::ARCH.try_into()?)?.try_into()
+}
+
+/// One program, since each costs start-up time: seccompiler cannot notify, so that part is written
+/// out here and falls through to its refusals.
+pub(super) fn program(spec: &Spec, passed: &Passed, landlock_guards_sockets: bool) -> io::Result<BpfProgram> {
+    const NUMBER: u32 = 0;
+    const ARCH: u32 = 4;
+    let low_half = |argument: u32| 16 + 8 * argument;
+    let statement = |code: u32, k| sock_filter { code: code as u16, jt: 0, jf: 0, k };
+    let load = |offset| statement(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset);
+    let jump = |test: u32, k, jt, jf| sock_filter { code: (libc::BPF_JMP | test) as u16, jt, jf, k };
+    let notify = || statement(libc::BPF_RET, libc::SECCOMP_RET_USER_NOTIF);
+
+    let mut program = vec![
+        load(ARCH),
+        jump(libc::BPF_JEQ, NATIVE_ARCH, 0, 2),
+        load(NUMBER),
+        jump(libc::BPF_JGE, FOREIGN_CALLS, 0, 1),
+        notify(),
+        jump(libc::BPF_JGT, LAST_REVIEWED_CALL, 0, 1),
+        statement(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
+    ];
+    for (call, when) in supervised(spec, passed, landlock_guards_sockets) {
+        let test = match when {
+            When::Always => vec![notify()],
+            When::AnyBit { argument, bits } => {
+                vec![load(low_half(argument)), jump(libc::BPF_JSET, bits, 0, 1), notify(), load(NUMBER)]
+            }
+            When::Equals { argument, value } => {
+                vec![load(low_half(argument)), jump(libc::BPF_JEQ, value, 0, 1), notify(), load(NUMBER)]
+            }
+            When::NotNull { argument } => vec![
+                load(low_half(argument)),
+                jump(libc::BPF_JEQ, 0, 0, 2),
+                load(low_half(argument) + 4),
+                jump(libc::BPF_JEQ, 0, 1, 0),
+                notify(),
+                load(NUMBER),
+            ],
+        };
+        program.push(jump(libc::BPF_JEQ, call as u32, 0, test.len() as u8));
+        program.extend(test);
+    }
+    program.extend(refusals().map_err(io::Error::other)?);
+    Ok(program)
+}

@@ -1,0 +1,214 @@
+//! Process 1 of the sandbox: it mounts, reaps, passes on signals, and ends everything when it ends.
+
+use std::fs;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::sched::CloneFlags;
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::Pid;
+use rustix::event::{PollFd, PollFlags};
+use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType};
+use rustix::process::WaitOptions;
+
+use super::channel::{Answer, Arrangement, Channel, Event, Request, Whom};
+use super::mounts::Mounts;
+use super::passed::Passed;
+use super::{command, dev};
+use crate::observed::During;
+use crate::{EndedProcess, Exit, SetupError, Spec, Step, sys};
+
+/// Time for what outlives the command by a moment, such as the `tee` in `> >(tee log)`, to finish.
+const STRAGGLER_GRACE: Duration = Duration::from_millis(100);
+const MOST_NAMED_PROCESSES: usize = 50;
+const EVERYONE: Pid = Pid::from_raw(-1);
+
+pub(super) struct Start<'a> {
+    pub spec: &'a Spec,
+    pub passed: &'a Passed,
+    pub stage: Option<&'a Path>,
+    pub signal_mask: SigSet,
+    pub requests: &'a Channel,
+    pub events: &'a Channel,
+}
+
+pub(super) fn main(start: &Start<'_>) -> i32 {
+    let Err(error) = run(start) else { return 0 };
+    // If the supervisor is gone there is nobody to tell.
+    let _ = start.events.send(&Event::Failed(error.into()), &[]);
+    1
+}
+
+fn run(start @ &Start { spec, stage, requests, events, .. }: &Start<'_>) -> Result<(), SetupError> {
+    SigSet::all().thread_block().during(Step::Supervise)?;
+    sys::process::restore_default_action(Signal::SIGCHLD).during(Step::Supervise)?;
+    let (to_command, from_init) = Channel::pair().during(Step::Supervise)?;
+    let command =
+        sys::process::spawn_from_only_thread(CloneFlags::empty(), || command::main(start, &from_init))
+            .during(Step::Namespaces)?;
+    let terminal = dev::terminal_of(spec);
+    // The caller waits for its pipes to close, and the supervisor's end must be the only one.
+    let mut kept = [requests, events, &to_command].map(|channel| channel.as_fd().as_raw_fd());
+    std::mem::forget(from_init);
+    sys::process::close_all_except(&mut kept).during(Step::Supervise)?;
+
+    // No file can be made until the ids are mapped.
+    requests.receive::<()>().during(Step::Supervise)?;
+    let mut mounts = Mounts::seal_host(spec, stage.and_then(Path::parent), terminal.as_deref())?;
+    let (Arrangement { overlays, covers }, _) = requests.receive().during(Step::Supervise)?;
+    overlays.iter().try_for_each(|overlay| mounts.overlay(overlay))?;
+    covers.iter().try_for_each(|cover| mounts.cover(cover))?;
+    let direct: Vec<_> =
+        overlays.iter().filter(|overlay| overlay.direct).map(|overlay| &overlay.root).collect();
+    to_command.send(&direct, &[]).during(Step::Supervise)?;
+
+    let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
+    let signals = SignalFd::with_flags(&SigSet::all(), flags).during(Step::Supervise)?;
+    let command = Pid::from_raw(command.as_raw_pid());
+    let mut init = Init { command, mounts, signals, sent_to_group: SigSet::empty(), requests, events };
+    let finished = init.serve().during(Step::Supervise)?;
+    events.send(&finished, &[]).during(Step::Supervise)?;
+
+    // The caller has its answer before the slow part: clearing up, and unmounting as init exits.
+    let _ = rustix::process::setsid();
+    while let Ok((request, fds)) = requests.receive() {
+        init.answer(request, fds.first()).during(Step::Supervise)?;
+    }
+    if stage.is_some() {
+        init.mounts.clear_up();
+    }
+    Ok(())
+}
+
+struct Init<'a> {
+    command: Pid,
+    mounts: Mounts,
+    signals: SignalFd,
+    /// Init shares the caller's process group, so it sees what is sent to the whole of it.
+    sent_to_group: SigSet,
+    requests: &'a Channel,
+    events: &'a Channel,
+}
+
+impl Init<'_> {
+    fn serve(&mut self) -> io::Result<Event> {
+        let mut exited: Option<(Exit, Instant)> = None;
+        loop {
+            let grace = exited.map(|(_, at)| STRAGGLER_GRACE.saturating_sub(at.elapsed()));
+            let timeout = grace.and_then(|grace| grace.try_into().ok());
+            let mut fds =
+                [PollFd::new(self.requests, PollFlags::IN), PollFd::new(&self.signals, PollFlags::IN)];
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, timeout.as_ref()))?;
+            let has_request = !fds[0].revents().is_empty();
+            while let Some(info) = self.signals.read_signal()? {
+                Signal::try_from(info.ssi_signo as i32)
+                    .into_iter()
+                    .for_each(|signal| self.sent_to_group.add(signal));
+            }
+            if has_request {
+                // This fails when the supervisor dies, however it dies, and the sandbox goes with init.
+                let (request, fds) = self.requests.receive()?;
+                self.answer(request, fds.first())?;
+            }
+            let others_remain = self.reap(&mut exited)?;
+            match exited {
+                Some((exit, _)) if !others_remain => return Ok(Event::Finished { exit, ended: Vec::new() }),
+                Some((exit, at)) if at.elapsed() >= STRAGGLER_GRACE => {
+                    return Ok(Event::Finished { exit, ended: end_the_rest() });
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn reap(&self, exited: &mut Option<(Exit, Instant)>) -> io::Result<bool> {
+        loop {
+            match rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+                Ok(None) => return Ok(true),
+                Err(rustix::io::Errno::CHILD) => return Ok(false),
+                Err(errno) => return Err(errno.into()),
+                Ok(Some((pid, _))) if pid.as_raw_pid() != self.command.as_raw() => {}
+                Ok(Some((_, status))) => {
+                    let exit = status
+                        .exit_status()
+                        .map(Exit::Code)
+                        .or(status.terminating_signal().map(Exit::Signal));
+                    *exited = exit.map(|exit| (exit, Instant::now())).or(*exited);
+                    if status.stopping_signal() == Some(libc::SIGTSTP) {
+                        self.events.send(&Event::Suspended, &[])?;
+                    }
+                }
+            }
+        }
+    }
+
+    fn answer(&mut self, request: Request, network: Option<&OwnedFd>) -> io::Result<()> {
+        let mut socket = None;
+        let result = match request {
+            Request::Overlay(overlay) => self.mounts.overlay(&overlay),
+            Request::Cover(cover) => self.mounts.cover(&cover),
+            Request::Detach(path) => self.mounts.detach(path.as_ref()),
+            Request::Forget(root) => self.mounts.forget(root.as_ref()),
+            Request::Socket { family, kind, protocol } => make_socket(network, family, kind, protocol)
+                .map(|made| socket = Some(made))
+                .during(Step::Network),
+            Request::Signal { signal, whom } => self.signal(signal, whom).during(Step::Supervise),
+        };
+        let answer: Answer = result.map_err(Into::into);
+        self.requests.send(&answer, socket.as_ref().map(AsFd::as_fd).as_slice())
+    }
+
+    fn signal(&mut self, signal: i32, whom: Whom) -> Result<(), Errno> {
+        let signal = Signal::try_from(signal)?;
+        // The caller's group has no number in this namespace.
+        let in_callers_group = |pid| nix::unistd::getpgid(Some(pid)) == Ok(Pid::from_raw(0));
+        let targets = match whom {
+            Whom::Everyone => vec![EVERYONE],
+            Whom::CallersGroup => others().filter(|&pid| in_callers_group(pid)).collect(),
+            Whom::Command => {
+                let has_it = self.sent_to_group.contains(signal) && in_callers_group(self.command);
+                self.sent_to_group.remove(signal);
+                if has_it { Vec::new() } else { vec![self.command] }
+            }
+        };
+        for target in targets {
+            // It may have exited meanwhile.
+            let _ = nix::sys::signal::kill(target, signal);
+        }
+        Ok(())
+    }
+}
+
+fn make_socket(network: Option<&OwnedFd>, family: u16, kind: u32, protocol: u32) -> io::Result<OwnedFd> {
+    nix::sched::setns(network.ok_or(Errno::EBADF)?, CloneFlags::CLONE_NEWNET)?;
+    let protocol = protocol.try_into().ok().map(Protocol::from_raw);
+    let (family, kind) = (AddressFamily::from_raw(family), SocketType::from_raw(kind));
+    Ok(rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, protocol)?)
+}
+
+fn others() -> impl Iterator<Item = Pid> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .filter(|&pid| pid != 1)
+        .map(Pid::from_raw)
+}
+
+/// The stage is read only after every possible writer is gone.
+fn end_the_rest() -> Vec<EndedProcess> {
+    let _ = nix::sys::signal::kill(EVERYONE, Signal::SIGSTOP);
+    let name = |pid| {
+        let line = fs::read(format!("/proc/{pid}/cmdline")).ok().filter(|line| !line.is_empty())?;
+        let command = String::from_utf8_lossy(&line[..line.len().min(200)]).replace('\0', " ");
+        Some(EndedProcess { command: command.trim_end().to_owned() })
+    };
+    let ended = others().filter_map(name).take(MOST_NAMED_PROCESSES).collect();
+    let _ = nix::sys::signal::kill(EVERYONE, Signal::SIGKILL);
+    let every_kind_of_child = WaitOptions::from_bits_retain(libc::__WALL as u32);
+    while rustix::io::retry_on_intr(|| rustix::process::wait(every_kind_of_child)).is_ok() {}
+    ended
+}

@@ -1,0 +1,147 @@
+//! Starting the sandbox, and the code that runs inside it before the command does.
+
+pub(crate) mod channel;
+pub(crate) mod command;
+pub(crate) mod dev;
+pub(crate) mod filter;
+pub(crate) mod ids;
+mod init;
+pub(crate) mod mounts;
+pub(crate) mod passed;
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use nix::sched::CloneFlags;
+use nix::sys::signal::{SigSet, Signal};
+use rustix::process::{Pid, PidfdFlags, WaitId, WaitIdOptions};
+
+use self::channel::{Answer, Arrangement, Channel, Request, Whom};
+use self::ids::Ids;
+use self::passed::Passed;
+use crate::observed::During;
+use crate::{SetupError, Spec, Step, locked, sys};
+
+/// The supervisor's hold on a sandbox.
+#[derive(Debug)]
+pub(crate) struct Sandbox {
+    pub init: Pid,
+    pub events: Channel,
+    process: Arc<OwnedFd>,
+    /// This process ends with the call, and leaves init to be reaped by another.
+    is_transparent: bool,
+    requests: Mutex<Channel>,
+}
+
+impl Sandbox {
+    /// Starts building the sandbox. The command waits for [`Self::arrange`].
+    pub(crate) fn launch(
+        spec: &Spec,
+        passed: &Passed,
+        stage: Option<&Path>,
+        signal_mask: SigSet,
+    ) -> Result<(Self, Ids), SetupError> {
+        let (requests, inner_requests) = Channel::pair().during(Step::Supervise)?;
+        let (events, inner_events) = Channel::pair().during(Step::Supervise)?;
+        let start = init::Start {
+            spec,
+            passed,
+            stage,
+            signal_mask,
+            requests: &inner_requests,
+            events: &inner_events,
+        };
+        let namespaces = CloneFlags::CLONE_NEWUSER
+            | CloneFlags::CLONE_NEWNS
+            | CloneFlags::CLONE_NEWPID
+            | CloneFlags::CLONE_NEWIPC;
+        let init = retry_while_namespaces_drain(|| sys::process::spawn(namespaces, || init::main(&start)))
+            .during(Step::Namespaces)?;
+        let process = rustix::process::pidfd_open(init, PidfdFlags::empty()).during(Step::Supervise)?;
+        let sandbox = Self {
+            init,
+            events,
+            process: Arc::new(process),
+            is_transparent: spec.transparent,
+            requests: Mutex::new(requests),
+        };
+        let ids = Ids::map_into(init).during(Step::IdMap).inspect_err(|_| sandbox.kill())?;
+        sandbox.tell(&());
+        Ok((sandbox, ids))
+    }
+
+    pub(crate) fn arrange(&self, arrangement: &Arrangement) {
+        self.tell(arrangement);
+    }
+
+    /// If init has failed by now, its own account is waiting among the events.
+    fn tell(&self, message: &impl serde::Serialize) {
+        let _ = locked(&self.requests).send(message, &[]);
+    }
+
+    pub(crate) fn ask(&self, request: &Request) -> Result<(), SetupError> {
+        self.exchange(request, &[]).map(drop)
+    }
+
+    pub(crate) fn exchange(
+        &self,
+        request: &Request,
+        fds: &[BorrowedFd<'_>],
+    ) -> Result<Option<OwnedFd>, SetupError> {
+        let requests = locked(&self.requests);
+        requests.send(request, fds).during(Step::Supervise)?;
+        let (answer, mut fds) = requests.receive::<Answer>().during(Step::Supervise)?;
+        answer.map(|()| fds.pop()).map_err(Into::into)
+    }
+
+    pub(crate) fn signal(&self, signal: Signal, whom: Whom) {
+        // It fails only once the sandbox has ended.
+        let _ = self.ask(&Request::Signal { signal: signal as i32, whom });
+    }
+
+    /// The kernel takes every other process down with init.
+    pub(crate) fn kill(&self) {
+        let _ = rustix::process::pidfd_send_signal(&self.process, rustix::process::Signal::KILL);
+    }
+
+    /// Returns once init is gone, which is after every other process and the mounts.
+    pub(crate) fn wait(&self) {
+        reap(&self.process);
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        // Init clears up and exits on seeing this. Should a command still run, it exits at once.
+        locked(&self.requests).close();
+        if !self.is_transparent {
+            let process = Arc::clone(&self.process);
+            if std::thread::Builder::new().spawn(move || reap(&process)).is_err() {
+                self.wait();
+            }
+        }
+    }
+}
+
+fn reap(process: &OwnedFd) {
+    // This fails only if it has been reaped already.
+    let _ = rustix::io::retry_on_intr(|| {
+        rustix::process::waitid(WaitId::PidFd(process.as_fd()), WaitIdOptions::EXITED)
+    });
+}
+
+/// The kernel frees old namespaces late, so a burst of calls can meet the limit for a moment.
+fn retry_while_namespaces_drain<T>(mut create: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    for delay in [1, 4, 15, 30, 50, 100, 200, 400] {
+        match create() {
+            Err(error) if error.raw_os_error() == Some(libc::ENOSPC) => {
+                std::thread::sleep(Duration::from_millis(delay));
+            }
+            result => return result,
+        }
+    }
+    create()
+}

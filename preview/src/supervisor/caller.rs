@@ -1,0 +1,166 @@
+//! The thread that is held in a system call: its memory, descriptors and credentials.
+//!
+//! It can change all of these at any moment, so nothing read here may be trusted to stay as it was.
+
+use std::ffi::OsString;
+use std::io::{IoSlice, IoSliceMut, Read};
+use std::os::fd::{OwnedFd, RawFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
+use rustix::io::{Errno, Result};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
+
+use crate::view::tree::errno_of;
+
+const PAGE: u64 = 4096;
+/// The kernel's own limit on one argument.
+const LONGEST_ARGUMENT: usize = 128 * 1024;
+/// It allows 6 MiB of them at the most, pointers included.
+const MOST_ARGUMENT_BYTES: usize = 6 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Caller {
+    /// The notification that it waits on.
+    pub id: u64,
+    pub thread: i32,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Status {
+    pub process: i32,
+    pub umask: u32,
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+    /// As the sandbox numbers them.
+    pub inner_process: i32,
+    pub inner_thread: i32,
+    pub inner_group: i32,
+}
+
+impl Caller {
+    pub(super) fn read(self, address: u64, buffer: &mut [u8]) -> Result<()> {
+        let remote = [RemoteIoVec { base: address as usize, len: buffer.len() }];
+        let thread = nix::unistd::Pid::from_raw(self.thread);
+        match process_vm_readv(thread, &mut [IoSliceMut::new(buffer)], &remote) {
+            Ok(read) if read == remote[0].len => Ok(()),
+            _ => Err(Errno::FAULT),
+        }
+    }
+
+    pub(super) fn write(self, address: u64, bytes: &[u8]) -> Result<()> {
+        let remote = [RemoteIoVec { base: address as usize, len: bytes.len() }];
+        let written =
+            process_vm_writev(nix::unistd::Pid::from_raw(self.thread), &[IoSlice::new(bytes)], &remote);
+        if written == Ok(bytes.len()) { Ok(()) } else { Err(Errno::FAULT) }
+    }
+
+    pub(super) fn bytes(self, address: u64, length: u64, longest: u64) -> Result<Vec<u8>> {
+        let mut bytes =
+            vec![0; Some(length).filter(|&length| length <= longest).ok_or(Errno::INVAL)? as usize];
+        self.read(address, &mut bytes).map(|()| bytes)
+    }
+
+    pub(super) fn words<const N: usize>(self, address: u64) -> Result<[u64; N]> {
+        let mut words = [[0; 8]; N];
+        self.read(address, words.as_flattened_mut()).map(|()| words.map(u64::from_ne_bytes))
+    }
+
+    pub(super) fn path(self, address: u64) -> Result<Vec<u8>> {
+        self.text(address, libc::PATH_MAX as usize)
+    }
+
+    /// Read in pieces that stay within a page, as the next may not be mapped.
+    fn text(self, mut address: u64, longest: usize) -> Result<Vec<u8>> {
+        let mut text = Vec::new();
+        while text.len() < longest {
+            let start = text.len();
+            let piece = (PAGE - address % PAGE).min(if start == 0 { 256 } else { PAGE });
+            text.resize(start + piece as usize, 0);
+            self.read(address, &mut text[start..])?;
+            if let Some(end) = text[start..].iter().position(|&byte| byte == 0) {
+                text.truncate(start + end);
+                break;
+            }
+            address += piece;
+        }
+        if text.len() < longest { Ok(text) } else { Err(Errno::NAMETOOLONG) }
+    }
+
+    pub(super) fn arguments(self, mut list: u64) -> Result<Vec<OsString>> {
+        let (mut arguments, mut size) = (Vec::new(), 0);
+        while list != 0 {
+            let [address @ (1..)] = self.words(list)? else { break };
+            let mut argument = self.text(address, LONGEST_ARGUMENT).map_err(|_| Errno::TOOBIG)?;
+            argument.shrink_to_fit();
+            size += argument.len() + 9;
+            if size > MOST_ARGUMENT_BYTES {
+                return Err(Errno::TOOBIG);
+            }
+            arguments.push(OsString::from_vec(argument));
+            list += 8;
+        }
+        Ok(arguments)
+    }
+
+    /// The link in the host's `/proc` for a descriptor, or for the working directory.
+    pub(super) fn link(self, fd: RawFd) -> String {
+        match fd {
+            libc::AT_FDCWD => format!("/proc/{}/cwd", self.thread),
+            _ => format!("/proc/{}/fd/{fd}", self.thread),
+        }
+    }
+
+    pub(super) fn path_of(self, fd: RawFd) -> Result<PathBuf> {
+        match rustix::fs::readlink(self.link(fd), Vec::new()) {
+            Ok(path) => Ok(OsString::from_vec(path.into_bytes()).into()),
+            Err(Errno::NOENT) => Err(Errno::BADF),
+            Err(errno) => Err(errno),
+        }
+    }
+
+    /// A copy of one of its descriptors.
+    pub(super) fn descriptor(self, fd: RawFd) -> Result<OwnedFd> {
+        let open =
+            |pid| rustix::process::pidfd_open(Pid::from_raw(pid).ok_or(Errno::SRCH)?, PidfdFlags::empty());
+        let process = open(self.thread).or_else(|_| open(self.status()?.process))?;
+        rustix::process::pidfd_getfd(process, fd, PidfdGetfdFlags::empty())
+    }
+
+    pub(super) fn proc_file(self, name: &str) -> Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(4096);
+        let file = std::fs::File::open(format!("/proc/{}/{name}", self.thread));
+        // Through `take`, which spares two calls that ask for the size.
+        file.and_then(|file| file.take(u64::MAX).read_to_end(&mut bytes)).map_err(errno_of)?;
+        Ok(bytes)
+    }
+
+    pub(super) fn status(self) -> Result<Status> {
+        let text = self.proc_file("status")?;
+        let mut status = Status::default();
+        for (key, values) in String::from_utf8_lossy(&text).lines().filter_map(|line| line.split_once(':')) {
+            let last = |radix| {
+                u32::from_str_radix(values.rsplit('\t').next().unwrap_or(values), radix).or(Err(Errno::IO))
+            };
+            match key {
+                "Umask" => status.umask = last(8)?,
+                "Tgid" => status.process = last(10)? as i32,
+                "Uid" => status.uid = last(10)?,
+                "Gid" => status.gid = last(10)?,
+                "Groups" => {
+                    status.groups = values.split_whitespace().filter_map(|id| id.parse().ok()).collect()
+                }
+                "NStgid" => status.inner_process = last(10)? as i32,
+                "NSpid" => status.inner_thread = last(10)? as i32,
+                "NSpgid" => {
+                    status.inner_group = last(10)? as i32;
+                    break;
+                }
+                _ => {}
+            }
+        }
+        Ok(status)
+    }
+}

@@ -1,0 +1,69 @@
+//! Calls that may take long, and so are answered from threads of their own.
+
+use std::collections::HashSet;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, Mutex};
+
+use rustix::io::{Errno, Result};
+
+use super::caller::Caller;
+use crate::locked;
+use crate::sys::seccomp::Listener;
+
+/// How a call is answered.
+pub(super) enum Reply {
+    /// The kernel makes the call. Nothing that was read from the caller may matter to safety.
+    Resume,
+    Done,
+    Opened {
+        file: OwnedFd,
+        close_on_exec: bool,
+    },
+    /// A thread of [`Held`] answers.
+    Later,
+}
+
+#[derive(Clone)]
+pub(super) struct Held {
+    pub listener: Arc<Listener>,
+    waiting: Arc<Mutex<HashSet<u64>>>,
+}
+
+impl Held {
+    pub(super) fn new(listener: Listener) -> Self {
+        Self { listener: Arc::new(listener), waiting: Arc::default() }
+    }
+
+    pub(super) fn reply(&self, caller: Caller, answer: Result<Reply>) {
+        match answer {
+            Ok(Reply::Resume) => self.listener.resume(caller.id),
+            Ok(Reply::Done) => self.listener.finish(caller.id, Ok(())),
+            Ok(Reply::Opened { file, close_on_exec }) => {
+                self.listener.finish_with(caller.id, file.as_fd(), close_on_exec)
+            }
+            Ok(Reply::Later) => {}
+            Err(errno) => self.listener.finish(caller.id, Err(errno)),
+        }
+    }
+
+    pub(super) fn later(
+        &self,
+        caller: Caller,
+        work: impl FnOnce() -> Result<Reply> + Send + 'static,
+    ) -> Result<Reply> {
+        locked(&self.waiting).insert(caller.id);
+        let held = self.clone();
+        let answer = move || {
+            let answer = work();
+            if locked(&held.waiting).remove(&caller.id) {
+                held.reply(caller, answer);
+            }
+        };
+        std::thread::Builder::new().spawn(answer).map(|_| Reply::Later).or(Err(Errno::AGAIN))
+    }
+
+    /// A held thread takes only fatal signals. This lets it see one that it handles.
+    pub(super) fn interrupt_all(&self) {
+        locked(&self.waiting).drain().for_each(|id| self.listener.finish(id, Err(Errno::INTR)));
+    }
+}

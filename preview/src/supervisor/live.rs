@@ -1,0 +1,166 @@
+//! Writes of a live run. The view is read-only, so each reaches the host only by the supervisor's hand,
+//! after the gate has seen its real path.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use previewexec_policy::effect::{Content, FileType as Kind, NewLink, Write, WriteKind};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, RenameFlags, Stat};
+use rustix::io::{Errno, Result};
+
+use super::Supervisor;
+use super::caller::Caller;
+use super::resolve::Target;
+use super::writes::{Intent, Site, effect_kind, write_for};
+use crate::view::copy::{copy_entry, passing_name};
+use crate::view::parent_of;
+use crate::view::tree::{Tree, errno_of, kind};
+
+/// A larger file is not judged by its content, and so is refused.
+const LARGEST_JUDGED_FILE: u64 = 1 << 20;
+
+impl Supervisor<'_> {
+    pub(super) fn ready_live(&self, target: &Target, intent: &Intent) -> Result<Site> {
+        self.ask_gate(write_for(target, intent))?;
+        let is_shared = target.stat.is_ok_and(|stat| kind(&stat).is_file() && stat.st_nlink > 1);
+        if is_shared && matches!(intent, Intent::Modify { .. } | Intent::Metadata { .. }) {
+            // Its other names have not been checked.
+            let copy = private_copy(&target.path)?;
+            Tree::HOST.rename(&copy, &target.path, RenameFlags::empty())?;
+            self.record
+                .distort("split-link", "a file with several hard links was changed under one name only");
+        }
+        Ok(Site::Host)
+    }
+
+    fn ask_gate(&self, write: Write) -> Result<()> {
+        let allowed = self.gate.may_write(&write);
+        self.record_write(write, !allowed);
+        if allowed { Ok(()) } else { Err(Errno::ACCESS) }
+    }
+
+    pub(super) fn ready_live_symlink(&mut self, caller: Caller, link: &Target, text: &[u8]) -> Result<Site> {
+        let intent = Intent::Create(Kind::Symlink);
+        self.refuse_the_hopeless(caller, link, &intent)?;
+        let kind = self.new_link(caller, &link.path, text);
+        self.ask_gate(Write { kind, ..write_for(link, &intent) }).map(|()| Site::Host)
+    }
+
+    fn new_link(&mut self, caller: Caller, link: &Path, text: &[u8]) -> WriteKind {
+        let start = if text.starts_with(b"/") { Path::new("/") } else { parent_of(link) };
+        let end = self.resolver.walk(&self.view, caller, start.to_owned(), text, true);
+        WriteKind::Symlink(Box::new(NewLink {
+            target: OsStr::from_bytes(text).into(),
+            resolved_type: end.kind().map(effect_kind),
+            resolved_is_executable: end.stat.is_ok_and(|stat| stat.st_mode & 0o111 != 0),
+            resolved: end.path,
+        }))
+    }
+
+    /// The effect of something that is at `from` coming to be at `to`.
+    fn arrival(&mut self, caller: Caller, from: &Path, stat: &Stat, to: Write) -> Result<Write> {
+        let kind = match kind(stat) {
+            FileType::Symlink => {
+                self.new_link(caller, &to.path, rustix::fs::readlink(from, Vec::new())?.as_bytes())
+            }
+            _ => to.kind.clone(),
+        };
+        Ok(Write { kind, after: Some(effect_kind(crate::view::tree::kind(stat))), ..to })
+    }
+
+    pub(super) fn ready_live_link(&mut self, caller: Caller, from: &Target, to: &Target) -> Result<Site> {
+        let mut write = write_for(to, &Intent::Create(Kind::File));
+        if let Ok(stat) = from.stat {
+            // Programs take this to mean "copy it", which gives no hold on a file that may not be written.
+            if !self.gate.may_write(&write_for(from, &Intent::Share)) {
+                return Err(Errno::XDEV);
+            }
+            write = self.arrival(caller, &from.path, &stat, write)?;
+        }
+        self.ask_gate(write).map(|()| Site::Host)
+    }
+
+    pub(super) fn rename_live(
+        &mut self,
+        caller: Caller,
+        from: &Target,
+        to: &Target,
+        flags: RenameFlags,
+    ) -> Result<()> {
+        if self.view.covers.beneath(&from.path).chain(self.view.covers.beneath(&to.path)).next().is_some() {
+            return Err(Errno::BUSY);
+        }
+        if flags.is_empty()
+            && from.kind() == Some(FileType::RegularFile)
+            && self.gate.judges_content(&to.path)
+        {
+            return self.replace_judged_file(from, to);
+        }
+        self.ask_about_move(caller, from, to)?;
+        if flags == RenameFlags::EXCHANGE {
+            self.ask_about_move(caller, to, from)?;
+        }
+        let _as_caller = self.as_caller(caller, false)?;
+        Tree::HOST.rename(&from.path, &to.path, flags)
+    }
+
+    /// Everything that moves is judged at both its paths.
+    fn ask_about_move(&mut self, caller: Caller, from: &Target, to: &Target) -> Result<()> {
+        let mut writes = Vec::new();
+        Tree::HOST.walk(&from.path, &mut |path, stat| {
+            let gone = Write {
+                path: path.to_owned(),
+                before: Some(effect_kind(kind(stat))),
+                ..write_for(from, &Intent::MoveAway)
+            };
+            let arrives = match path.strip_prefix(&from.path).ok().filter(|rest| !rest.as_os_str().is_empty())
+            {
+                None => write_for(to, &Intent::Replace(Kind::File)),
+                Some(rest) => {
+                    Write { kind: WriteKind::Create, path: to.path.join(rest), before: None, ..gone.clone() }
+                }
+            };
+            writes.extend([gone, self.arrival(caller, path, stat, arrives)?]);
+            Ok(())
+        })?;
+        if let Some(refused) = writes.iter().find(|write| !self.gate.may_write(write)) {
+            return self.ask_gate(refused.clone()).and(Err(Errno::ACCESS));
+        }
+        let after = from.kind().map(effect_kind);
+        let kind = WriteKind::Rename { from: from.path.clone() };
+        self.record_write(Write { kind, after, ..write_for(to, &Intent::Replace(Kind::File)) }, false);
+        Ok(())
+    }
+
+    /// The command may still hold the file open, so what is judged and put in place is a copy.
+    fn replace_judged_file(&self, from: &Target, to: &Target) -> Result<()> {
+        self.ask_gate(write_for(from, &Intent::MoveAway))?;
+        let copy = private_copy(&from.path)?;
+        let replaced = (|| {
+            let before = if to.stat.is_ok() { read_judged(&to.path)? } else { Vec::new() };
+            let content = Some(Box::new(Content { before, after: read_judged(&copy)? }));
+            self.ask_gate(Write { content, ..write_for(to, &Intent::Replace(Kind::File)) })?;
+            Tree::HOST.rename(&copy, &to.path, RenameFlags::empty())
+        })();
+        let (directory, name) = Tree::HOST.entry(if replaced.is_ok() { &from.path } else { &copy })?;
+        rustix::fs::unlinkat(directory, name, AtFlags::empty())?;
+        replaced
+    }
+}
+
+fn private_copy(path: &Path) -> Result<PathBuf> {
+    let copy = path.with_file_name(passing_name()?);
+    let (directory, name) = Tree::HOST.entry(&copy)?;
+    copy_entry(&Tree::HOST.handle(path)?, directory.as_fd(), name).map(|()| copy.clone())
+}
+
+fn read_judged(path: &Path) -> Result<Vec<u8>> {
+    let file = File::from(Tree::HOST.open(path, OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty())?);
+    let mut bytes = Vec::new();
+    let length = file.take(LARGEST_JUDGED_FILE + 1).read_to_end(&mut bytes).map_err(errno_of)?;
+    if length as u64 > LARGEST_JUDGED_FILE { Err(Errno::ACCESS) } else { Ok(bytes) }
+}

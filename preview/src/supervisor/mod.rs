@@ -1,0 +1,129 @@
+//! The supervisor: it stays outside the sandbox, and answers the command's system calls.
+
+mod call;
+mod caller;
+mod held;
+mod live;
+mod names;
+mod opens;
+mod perform;
+mod reads;
+mod record;
+mod resolve;
+mod session;
+mod signals;
+mod sockets;
+mod watchdog;
+mod writes;
+
+use std::cell::RefCell;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use nix::sys::signal::Signal;
+use rustix::io::{Errno, Result};
+
+use self::call::{At, Call};
+use self::caller::Caller;
+use self::held::{Held, Reply};
+use self::opens::OpeningFifos;
+use self::perform::AsCaller;
+use self::record::Record;
+use self::resolve::{Resolver, Target};
+use crate::net::{Inside, Network};
+use crate::sandbox::Sandbox;
+use crate::sandbox::channel::Whom;
+use crate::sandbox::passed::Passed;
+use crate::view::View;
+use crate::{Control, Gate, SetupError, Spec};
+
+pub(crate) use self::session::run;
+
+struct Supervisor<'a> {
+    spec: &'a Spec,
+    passed: &'a Passed,
+    gate: Arc<dyn Gate>,
+    control: &'a Control,
+    sandbox: Arc<Sandbox>,
+    view: View,
+    held: Held,
+    record: Record,
+    resolver: Resolver,
+    inner_sockets: Arc<dyn Inside>,
+    network: Option<Arc<Network>>,
+    /// Handles on the Unix sockets that a live run has bound on the host.
+    own_sockets: Vec<OwnedFd>,
+    opening_fifos: RefCell<OpeningFifos>,
+    has_started: bool,
+    has_ssh_copies: bool,
+    /// Why the run cannot go on.
+    failure: Option<SetupError>,
+}
+
+impl Supervisor<'_> {
+    fn answer_next_call(&mut self) {
+        // This fails if the caller has been interrupted or killed since it called.
+        let Ok(notification) = self.held.listener.receive() else { return };
+        let caller = Caller { id: notification.id, thread: notification.pid as i32 };
+        let answer = call::decode(caller, &notification.data).and_then(|call| self.answer(caller, call));
+        if matches!(answer, Err(Errno::LOOP)) {
+            // The host may have put a link in a directory's place.
+            self.resolver.forget_all();
+        }
+        self.held.reply(caller, answer);
+    }
+
+    fn answer(&mut self, caller: Caller, call: Call) -> Result<Reply> {
+        if !self.has_started {
+            // Until its first exec the process is ours, and is confining itself.
+            let Call::Exec { .. } = call else { return Ok(Reply::Resume) };
+            self.has_started = true;
+            self.failure = self.view.begin().err();
+        }
+        if self.failure.is_some() {
+            self.sandbox.kill();
+            return Err(Errno::IO);
+        }
+        match call {
+            Call::Open(open) => self.open(caller, open),
+            Call::Enter(at) => self.enter(caller, &at),
+            Call::Access(at, access) => self.access(caller, &at, access),
+            Call::Exec { program, argv } => self.exec(caller, &program, argv),
+            Call::Change(at, change) => self.change(caller, &at, &change),
+            Call::Rename { from, to, flags } => self.rename(caller, &from, &to, flags),
+            Call::Link { from, to } => self.link(caller, &from, &to),
+            Call::Socket(call) => self.socket_call(caller, call),
+            Call::SignalOwnGroup(signal) => self.signal_own_group(caller, signal),
+            Call::Mount => {
+                let detail = "a program tried to mount or to change its root, which cannot be done in a preview; \
+                              turn its own sandbox off, or have a person run it unwrapped";
+                self.record.distort("nested-sandbox", detail);
+                Err(Errno::PERM)
+            }
+            Call::Foreign => {
+                self.record.distort(
+                    "foreign-abi",
+                    "32-bit system calls are refused; use a 64-bit build of the program",
+                );
+                Err(Errno::NOSYS)
+            }
+        }
+    }
+
+    /// The command shares the caller's process group, whose other members are not its to signal.
+    fn signal_own_group(&self, caller: Caller, signal: i32) -> Result<Reply> {
+        if signal == 0 || caller.status()?.inner_group != 0 {
+            return Ok(Reply::Resume);
+        }
+        self.sandbox.signal(Signal::try_from(signal).or(Err(Errno::INVAL))?, Whom::CallersGroup);
+        Ok(Reply::Done)
+    }
+
+    fn resolve(&mut self, caller: Caller, at: &At) -> Result<Target> {
+        self.resolver.resolve(&self.view, caller, at)
+    }
+
+    fn as_caller(&self, caller: Caller, creates: bool) -> Result<AsCaller> {
+        AsCaller::begin(caller, &self.view.ids, creates)
+    }
+}

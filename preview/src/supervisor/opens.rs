@@ -1,0 +1,214 @@
+//! Opening files for the command, where the kernel cannot or must not.
+
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use previewexec_policy::effect::FileType as Kind;
+use rustix::fs::{FileType, Mode, OFlags};
+use rustix::io::{Errno, Result};
+
+use super::call::Open;
+use super::caller::Caller;
+use super::held::Reply;
+use super::resolve::{Ending, Target};
+use super::writes::{Intent, Site};
+use super::{Supervisor, perform};
+use crate::view::parent_of;
+use crate::view::tree::{Tree, kind, path_to};
+
+/// How long a FIFO that predates the run may go without a reader inside the sandbox.
+const READER_PATIENCE: Duration = Duration::from_secs(2);
+
+impl Supervisor<'_> {
+    pub(super) fn open(&mut self, caller: Caller, open: Open) -> Result<Reply> {
+        if open.is_extended && self.spec.guard_reads {
+            return Err(Errno::NOSYS);
+        }
+        let writes = open.flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::CREATE | OFlags::TRUNC);
+        if !writes || open.flags.contains(OFlags::PATH) {
+            return self.open_to_read(caller, open);
+        }
+        let target = match self.resolve(caller, &open.at) {
+            Ok(target) => target,
+            Err(errno) => return self.unresolved(errno, self.spec.guard_reads),
+        };
+        if !open.flags.contains(OFlags::WRONLY) && target.kind().is_some_and(|kind| !kind.is_dir()) {
+            self.admit_read(&target)?;
+        }
+        let site = self.site_for_open(caller, &target, &open)?;
+        match site {
+            Site::Kernel if !self.spec.guard_reads => Ok(Reply::Resume),
+            // The caller falls back on `openat`, whose rules the supervisor can follow.
+            _ if open.is_extended => Err(Errno::NOSYS),
+            Site::Kernel | Site::View => self.open_in_view(caller, &target, open),
+            Site::Host => self.open_in(Tree::HOST, caller, &target, open),
+        }
+    }
+
+    fn site_for_open(&mut self, caller: Caller, target: &Target, open: &Open) -> Result<Site> {
+        if self.is_own_business(target) {
+            self.note_missing_device(target);
+            return Ok(Site::Kernel);
+        }
+        if open.flags.contains(OFlags::TMPFILE) && target.is_directory() {
+            return self.site_for_nameless(&target.path);
+        }
+        let changes = open.flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC);
+        let intent = match target.kind() {
+            None if target.ending == Ending::Slash && open.flags.contains(OFlags::CREATE) => {
+                return Err(Errno::ISDIR);
+            }
+            None if open.flags.contains(OFlags::CREATE) => Intent::Create(Kind::File),
+            Some(_) if open.flags.contains(OFlags::CREATE | OFlags::EXCL) => return Err(Errno::EXIST),
+            Some(FileType::Directory) => return Err(Errno::ISDIR),
+            Some(FileType::Symlink) => return Err(Errno::LOOP),
+            Some(FileType::Socket) => return Err(Errno::NXIO),
+            Some(FileType::CharacterDevice | FileType::BlockDevice) => return Err(Errno::ACCESS),
+            // Only for reading, as of a lock file.
+            Some(_) if !changes => return Ok(Site::Kernel),
+            _ => Intent::Modify { truncates: open.flags.contains(OFlags::TRUNC) },
+        };
+        let site = self.ready(caller, target, &intent)?;
+        let is_hosts_fifo = target.kind() == Some(FileType::Fifo) && !self.view.is_upper(&target.path);
+        Ok(if is_hosts_fifo && site == Site::Kernel { Site::View } else { site })
+    }
+
+    pub(super) fn open_in_view(&self, caller: Caller, target: &Target, open: Open) -> Result<Reply> {
+        let close_on_exec = open.flags.contains(OFlags::CLOEXEC);
+        if let Some(handle) = target.descriptor.as_ref().filter(|_| self.is_own_business(target)) {
+            let stat = rustix::fs::fstat(handle)?;
+            let is_hosts_file =
+                stat.st_nlink > 0 && kind(&stat).is_file() && !self.view.is_private(&target.path);
+            if is_hosts_file && !self.passed.is_output(&stat) {
+                return Err(Errno::ACCESS);
+            }
+            let _as_caller = self.as_caller(caller, false)?;
+            return match kind(&stat) {
+                FileType::Fifo => {
+                    self.open_fifo(caller, handle.try_clone().or(Err(Errno::MFILE))?, open, None)
+                }
+                _ => perform::reopen(handle, &open).map(|file| Reply::Opened { file, close_on_exec }),
+            };
+        }
+        if target.path.as_os_str() == "/dev/tty" {
+            return self
+                .open_terminal(caller, target, &open)
+                .map(|file| Reply::Opened { file, close_on_exec });
+        }
+        self.open_in(&self.view.tree, caller, target, open)
+    }
+
+    fn open_in(&self, tree: &Tree, caller: Caller, target: &Target, open: Open) -> Result<Reply> {
+        match target.stat {
+            // What appears there meanwhile has not been checked.
+            Err(errno) if target.is_unreachable || !perform::creates(&open) => return Err(errno),
+            Ok(_) if target.ending == Ending::Slash && !target.is_directory() => return Err(Errno::NOTDIR),
+            _ => {}
+        }
+        let _as_caller =
+            self.as_caller(caller, target.stat.is_err() || open.flags.contains(OFlags::TMPFILE))?;
+        if target.kind() == Some(FileType::Fifo) {
+            let is_cut_off =
+                self.view.is_staged(parent_of(&target.path)) && !self.view.is_upper(&target.path);
+            return self.open_fifo(caller, tree.handle(&target.path)?, open, is_cut_off.then_some(target));
+        }
+        let file = perform::open(tree, target, &open)?;
+        if self.spec.guard_reads && target.stat.is_err() && !open.flags.contains(OFlags::WRONLY) {
+            // The host may have made it just now.
+            let is_new = rustix::fs::fstat(&file)?.st_size == 0;
+            if !is_new && !self.gate.may_read(&target.path) {
+                return Err(Errno::ACCESS);
+            }
+        }
+        Ok(Reply::Opened { file, close_on_exec: open.flags.contains(OFlags::CLOEXEC) })
+    }
+
+    /// `/dev/tty` means the terminal of whoever opens it.
+    fn open_terminal(&self, caller: Caller, target: &Target, open: &Open) -> Result<OwnedFd> {
+        let session_and_terminal = |stat: Vec<u8>| {
+            let fields = stat.rsplit(|&byte| byte == b')').next()?;
+            let mut numbers =
+                std::str::from_utf8(fields).ok()?.split_whitespace().skip(3).map(str::parse::<u64>);
+            numbers.next()?.ok().zip(numbers.next()?.ok())
+        };
+        match session_and_terminal(caller.proc_file("stat")?).ok_or(Errno::IO)? {
+            (_, 0) => Err(Errno::NXIO),
+            (session, _) if nix::unistd::getsid(None).is_ok_and(|own| own.as_raw() as u64 == session) => {
+                perform::open(&self.view.tree, target, open)
+            }
+            (_, device) => perform::reopen(
+                &self.view.tree.handle(format!("/dev/pts/{}", rustix::fs::minor(device)).as_ref())?,
+                open,
+            ),
+        }
+    }
+
+    /// A FIFO of the host's is `cut_off` from the host's readers by an overlay, so a writer might wait for ever.
+    fn open_fifo(
+        &self,
+        caller: Caller,
+        handle: OwnedFd,
+        mut open: Open,
+        cut_off: Option<&Target>,
+    ) -> Result<Reply> {
+        let handle = Arc::new(handle);
+        self.opening_fifos.borrow_mut().add(&handle);
+        let record = self.record.clone();
+        let waits_for_reader = open.flags.contains(OFlags::WRONLY) && !open.flags.contains(OFlags::NONBLOCK);
+        let cut_off = cut_off.filter(|_| waits_for_reader).map(|target| target.path.clone());
+        self.held.later(caller, move || {
+            let close_on_exec = open.flags.contains(OFlags::CLOEXEC);
+            let Some(path) = cut_off else {
+                return perform::reopen(&handle, &open).map(|file| Reply::Opened { file, close_on_exec });
+            };
+            let (blocking, began) = (open.flags, Instant::now());
+            open.flags |= OFlags::NONBLOCK;
+            loop {
+                match perform::reopen(&handle, &open) {
+                    Err(Errno::NXIO) if began.elapsed() < READER_PATIENCE => {
+                        std::thread::sleep(Duration::from_millis(5))
+                    }
+                    Err(Errno::NXIO) => break,
+                    file => {
+                        return file.and_then(|file| {
+                            rustix::fs::fcntl_setfl(&file, blocking)
+                                .map(|()| Reply::Opened { file, close_on_exec })
+                        });
+                    }
+                }
+            }
+            let path = path.display();
+            record.distort(
+                "fifo",
+                format!(
+                    "a write to the FIFO {path} cannot be staged, so it reached no reader outside; use --live"
+                ),
+            );
+            Err(Errno::NXIO)
+        })
+    }
+}
+
+/// The FIFOs that threads are waiting to open. Dropping this wakes them.
+#[derive(Default)]
+pub(super) struct OpeningFifos(Vec<Weak<OwnedFd>>);
+
+impl OpeningFifos {
+    fn add(&mut self, handle: &Arc<OwnedFd>) {
+        self.0.retain(|fifo| fifo.strong_count() > 0);
+        self.0.push(Arc::downgrade(handle));
+    }
+}
+
+impl Drop for OpeningFifos {
+    fn drop(&mut self) {
+        for fifo in self.0.iter().filter_map(Weak::upgrade) {
+            let _ = rustix::fs::open(
+                path_to(&*fifo),
+                OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC,
+                Mode::empty(),
+            );
+        }
+    }
+}

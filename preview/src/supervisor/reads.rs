@@ -1,0 +1,181 @@
+//! Reads and programs: recorded always, and under read rules opened on the command's behalf.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use previewexec_policy::effect::Effect;
+use rustix::fs::{Access, FileType, Mode, OFlags};
+use rustix::io::{Errno, Result};
+
+use super::Supervisor;
+use super::call::{At, Open};
+use super::caller::Caller;
+use super::held::Reply;
+use super::resolve::Target;
+use crate::Route;
+use crate::view::tree::{Tree, kind, permissions};
+
+/// Set-user-id programs that are run for the sake of that bit alone.
+const PRIVILEGE_TOOLS: [&str; 6] = ["sudo", "sudo-rs", "su", "doas", "pkexec", "passwd"];
+
+impl Supervisor<'_> {
+    pub(super) fn open_to_read(&mut self, caller: Caller, open: Open) -> Result<Reply> {
+        // The kernel keeps to these flags whatever the path turns into, and neither yields a file's bytes.
+        let is_guarded = self.spec.guard_reads && !open.flags.intersects(OFlags::PATH | OFlags::DIRECTORY);
+        let target = match self.resolve(caller, &open.at) {
+            Err(_) if !is_guarded => return Ok(Reply::Resume),
+            target => target?,
+        };
+        if !open.flags.contains(OFlags::PATH) {
+            self.admit_read(&target)?;
+        }
+        if target.is_directory() {
+            self.before_holding(caller, &target, false);
+        } else if target.path.as_os_str() == "/etc/ssh/ssh_config"
+            && !self.view.ids.is_root()
+            && !self.has_ssh_copies
+        {
+            self.has_ssh_copies = true;
+            // Without them ssh names the file that it refuses.
+            let _ = self.view.cover_ssh_configuration(&*self.gate);
+        }
+        if is_guarded { self.open_in_view(caller, &target, open) } else { Ok(Reply::Resume) }
+    }
+
+    /// Records a read, and refuses it if the gate does.
+    pub(super) fn admit_read(&self, target: &Target) -> Result<()> {
+        let path = &target.path;
+        if self.view.is_private(path) || !path.is_absolute() {
+            self.note_missing_device(target);
+            return Ok(());
+        }
+        let is_there = target.stat.is_ok() || target.descriptor.is_some();
+        let is_covered = self.view.covers.holding(path).is_some();
+        if !is_there && !is_covered {
+            return Ok(());
+        }
+        // What a cover shows is there to be read.
+        let refused = if is_covered && is_there { false } else { !self.gate.may_read(path) };
+        if refused || (is_there && self.spec.route != Route::Fast) {
+            self.record.add(("read", path.as_os_str()), refused, || Effect::Read {
+                path: path.clone(),
+                via: target.via.clone(),
+            });
+        }
+        match (refused, is_covered || !self.spec.guard_reads) {
+            (false, _) => Ok(()),
+            (true, true) => Err(Errno::NOENT),
+            (true, false) => Err(Errno::ACCESS),
+        }
+    }
+
+    pub(super) fn note_missing_device(&self, target: &Target) {
+        let is_device = |stat| matches!(kind(&stat), FileType::CharacterDevice | FileType::BlockDevice);
+        let is_missing =
+            target.stat.is_err() && target.descriptor.is_none() && target.path.starts_with("/dev");
+        if is_missing
+            && !target.path.starts_with("/dev/pts")
+            && Tree::HOST.stat(&target.path).is_ok_and(is_device)
+        {
+            let path = target.path.display();
+            self.record.distort(
+                "device",
+                format!("{path} is not in the sandbox; name it under `devices` in the policy"),
+            );
+        }
+    }
+
+    pub(super) fn enter(&mut self, caller: Caller, at: &At) -> Result<Reply> {
+        if let Ok(target) = self.resolve(caller, at)
+            && target.is_directory()
+        {
+            self.before_holding(caller, &target, true);
+        }
+        Ok(Reply::Resume)
+    }
+
+    /// A directory that the command holds stays on the mount where it was found, so it is staged first.
+    fn before_holding(&mut self, caller: Caller, directory: &Target, enters: bool) {
+        let (view, path) = (&self.view, directory.path.as_path());
+        if self.spec.route != Route::Preview || view.is_private(path) {
+            return;
+        }
+        if !view.is_staged(path) && view.covers.holding(path).is_none() && !path.starts_with("/sys") {
+            let is_worth_it = if enters { path.parent().is_some() } else { !view.needs_mirror(path) };
+            // One that cannot be written may still lead to one that can, but seldom by a relative path.
+            if is_worth_it && Tree::HOST.access(path, Access::WRITE_OK).is_ok() {
+                // A write there tries again, and reports the failure.
+                let _ = self.stage(path);
+            }
+        }
+        self.prepare_for_local_clone(caller, path);
+    }
+
+    /// `git clone` links each object and dies if its inode number changed, which copying up does. So the
+    /// objects are copied up before git looks at them.
+    fn prepare_for_local_clone(&self, caller: Caller, directory: &Path) {
+        let is_objects = directory.ancestors().take(3).any(|above| above.ends_with("objects"));
+        let is_cloning = || {
+            caller
+                .proc_file("cmdline")
+                .is_ok_and(|line| line.split(|&byte| byte == 0).any(|word| word == b"clone"))
+        };
+        if is_objects && self.view.is_staged(directory) && is_cloning() {
+            for path in self.view.tree.list(directory).into_iter().flatten().map(|name| directory.join(name))
+            {
+                if let Ok(stat) = self.view.tree.stat(&path) {
+                    // After a failure the link fails too, and git copies the object.
+                    let _ = self.view.stand_in_for(&path, &stat).and_then(|()| self.view.copy_up(&path));
+                }
+            }
+        }
+    }
+
+    /// The view is read-only in places where a write would succeed, so the host answers for those.
+    pub(super) fn access(&mut self, caller: Caller, at: &At, access: Access) -> Result<Reply> {
+        let Ok(target) = self.resolve(caller, at) else { return Ok(Reply::Resume) };
+        let (view, path) = (&self.view, &target.path);
+        if target.stat.is_err()
+            || view.is_private(path)
+            || view.covers.holding(path).is_some()
+            || view.is_direct(path)
+        {
+            return Ok(Reply::Resume);
+        }
+        let _as_caller = self.as_caller(caller, false)?;
+        if view.is_staged(path) { &view.tree } else { Tree::HOST }.access(path, access).map(|()| Reply::Done)
+    }
+
+    pub(super) fn exec(&mut self, caller: Caller, program: &At, argv: u64) -> Result<Reply> {
+        let Ok(target) = self.resolve(caller, program) else { return Ok(Reply::Resume) };
+        let runnable = target.stat.ok().filter(|stat| kind(stat).is_file() && stat.st_mode & 0o111 != 0);
+        if runnable.is_none() && target.nameless().is_none() {
+            return Ok(Reply::Resume);
+        }
+        if self.spec.guard_reads && !self.gate.may_read(&target.path) {
+            self.admit_read(&target)?;
+        }
+        let (path, argv) = (target.path, caller.arguments(argv)?);
+        let is_privilege_tool = PRIVILEGE_TOOLS.iter().any(|name| path.ends_with(name));
+        let needs_privilege = is_privilege_tool
+            && runnable.is_some_and(|stat| {
+                permissions(&stat).contains(Mode::SUID) && stat.st_uid != self.view.ids.uid
+            });
+        if needs_privilege {
+            let detail = format!(
+                "{} cannot be previewed: it needs privilege; a person must run it unwrapped",
+                path.display()
+            );
+            self.record.distort("needs-privilege", detail);
+        }
+        let is_allowed_already = self.gate.allows_exec(&path, &argv);
+        let (gate, record) = (Arc::clone(&self.gate), self.record.clone());
+        let decide = move || {
+            let refused = !is_allowed_already && !gate.may_exec(&path, &argv);
+            let effect = || Effect::Exec { path: path.clone(), argv: argv.clone(), needs_privilege };
+            record.add(("exec", &path, &argv), refused, effect);
+            if refused { Err(Errno::ACCESS) } else { Ok(Reply::Resume) }
+        };
+        if is_allowed_already { decide() } else { self.held.later(caller, decide) }
+    }
+}

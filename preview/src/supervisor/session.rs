@@ -1,0 +1,202 @@
+//! One run from start to end.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{SigSet, Signal};
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+use super::Supervisor;
+use super::held::Held;
+use super::record::Record;
+use super::signals::Signals;
+use super::sockets::InnerSockets;
+use super::watchdog::{self, Watchdog};
+use crate::observed::During;
+use crate::sandbox::Sandbox;
+use crate::sandbox::channel::{Event, Whom};
+use crate::sandbox::passed::Passed;
+use crate::stage::Stage;
+use crate::sys::seccomp::Listener;
+use crate::view::tree::Tree;
+use crate::view::{View, stage_directory};
+use crate::{Control, EndedProcess, Ending, Gate, Limit, Observed, Route, SetupError, Spec, Step, locked};
+
+/// A dead network mount can hold set-up for ever.
+const SETUP_DEADLINE: Duration = Duration::from_secs(60);
+
+pub(crate) fn run(spec: &Spec, gate: Arc<dyn Gate>, control: &Control) -> Result<Observed, SetupError> {
+    let directory = (spec.route == Route::Preview)
+        .then(|| stage_directory::choose(&spec.stage_candidates))
+        .transpose()?;
+    let stage = Stage { directory: directory.map(Path::to_owned).unwrap_or_default(), ..Stage::default() };
+    let stage = Arc::new(Mutex::new(stage));
+    let signals = spec.transparent.then(Signals::take).transpose().during(Step::Supervise)?;
+    let signal_mask = signals.as_ref().map_or(SigSet::empty(), |signals| signals.former_mask);
+    let passed = Passed::survey(spec);
+    let (sandbox, ids) = Sandbox::launch(spec, &passed, directory, signal_mask)?;
+    let sandbox = Arc::new(sandbox);
+    control.attach(Arc::clone(&sandbox), directory.map(|_| Arc::clone(&stage)));
+
+    let record = Record::new(spec.limits.effects, control.clone());
+    let outcome =
+        View::arrange(spec, &*gate, Arc::clone(&sandbox), ids, Arc::clone(&stage)).and_then(|view| {
+            let (listener, inner_sockets) = await_confinement(&sandbox)?;
+            let mut supervisor = Supervisor {
+                spec,
+                passed: &passed,
+                gate,
+                control,
+                sandbox: Arc::clone(&sandbox),
+                view,
+                held: Held::new(listener),
+                record: record.clone(),
+                resolver: Default::default(),
+                inner_sockets: Arc::new(inner_sockets),
+                network: None,
+                own_sockets: Vec::new(),
+                opening_fifos: Default::default(),
+                has_started: false,
+                has_ssh_copies: false,
+                failure: None,
+            };
+            let ending = supervisor.serve(signals.as_ref(), directory);
+            Ok((supervisor.failure.take().map_or(ending, Err), supervisor.network))
+        });
+    let (ending, network) = outcome.unwrap_or_else(|error| (Err(error), None));
+    let cut_short = control.detach();
+    if ending.is_err() || cut_short.is_some() {
+        // The stage may be read only after every writer is gone.
+        sandbox.kill();
+        sandbox.wait();
+    }
+    let (mut attempts, mut distortions) = record.take();
+    if let Some((more_attempts, more_distortions)) = network.map(|network| network.finish()) {
+        attempts.extend(more_attempts);
+        distortions.extend(more_distortions);
+    }
+    let (mut ending, ended) = match cut_short {
+        Some(reason) => (reason, Vec::new()),
+        None => ending.inspect_err(|_| directory.into_iter().for_each(discard))?,
+    };
+    if matches!(ending, Ending::Exited(_))
+        && directory.is_some_and(|stage| watchdog::is_too_large(stage, &spec.limits))
+    {
+        ending = Ending::PassedLimit(Limit::StageBytes);
+    }
+    let stage = directory.map(|_| std::mem::take(&mut *locked(&stage)));
+    Ok(Observed { ending, stage, attempts, ended, distortions })
+}
+
+fn discard(stage: &Path) {
+    if let Ok((parent, name)) = Tree::HOST.entry(stage) {
+        // What stays is cleared up with other abandoned stages.
+        let _ = crate::stage::remove_tree(parent.as_fd(), name);
+    }
+}
+
+fn await_confinement(sandbox: &Arc<Sandbox>) -> Result<(Listener, InnerSockets), SetupError> {
+    let (event, fds) = sandbox.events.receive().during(Step::Supervise)?;
+    match (event, <[_; 2]>::try_from(fds)) {
+        (Event::Confined, Ok([listener, namespace])) => {
+            Ok((Listener::new(listener), InnerSockets { sandbox: Arc::clone(sandbox), namespace }))
+        }
+        (Event::Failed(failure), _) => Err(failure.into()),
+        _ => Err(io::Error::other("the sandbox ended while it was being set up")).during(Step::Supervise),
+    }
+}
+
+impl Supervisor<'_> {
+    fn serve(
+        &mut self,
+        signals: Option<&Signals>,
+        stage: Option<&Path>,
+    ) -> Result<(Ending, Vec<EndedProcess>), SetupError> {
+        let began = Instant::now();
+        let (sandbox, listener) = (Arc::clone(&self.sandbox), Arc::clone(&self.held.listener));
+        let mut fds = vec![PollFd::new(&sandbox.events, PollFlags::IN)];
+        fds.extend(signals.map(|signals| PollFd::new(signals, PollFlags::IN)));
+        fds.push(PollFd::new(&*listener, PollFlags::IN));
+        let (mut not_started, mut watchdog, mut is_listening) = (None, None, true);
+        loop {
+            // A poll with no timeout sets no timer, which counts when there are a million of them.
+            let patience = watchdog.is_none().then(|| Timespec::try_from(watchdog::PERIOD).ok()).flatten();
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, patience.as_ref()))
+                .during(Step::Supervise)?;
+            if watchdog.is_none() && began.elapsed() >= watchdog::PERIOD {
+                if self.has_started {
+                    watchdog = Some(self.start_watchdog(began, stage).during(Step::Supervise)?);
+                } else if began.elapsed()
+                    >= self.spec.timeout.map_or(SETUP_DEADLINE, |timeout| timeout.min(SETUP_DEADLINE))
+                {
+                    return match self.spec.timeout.filter(|&timeout| timeout < SETUP_DEADLINE) {
+                        Some(_) => Ok((self.time_out(), Vec::new())),
+                        None => Err(io::Error::from(io::ErrorKind::TimedOut)).during(Step::Deadline),
+                    };
+                }
+            }
+            if let Some(calls) = fds.last().map(PollFd::revents).filter(|_| is_listening) {
+                if calls.contains(PollFlags::IN) {
+                    self.answer_next_call();
+                } else if !calls.is_empty() {
+                    is_listening = false;
+                    fds.pop();
+                }
+            }
+            if let Some(signals) = signals.filter(|_| !fds[1].revents().is_empty()) {
+                std::iter::from_fn(|| signals.next()).for_each(|signal| self.forward(signal));
+            }
+            if fds[0].revents().is_empty() {
+                continue;
+            }
+            match sandbox.events.receive().during(Step::Supervise)?.0 {
+                Event::Finished { exit, ended } => {
+                    return Ok((not_started.map_or(Ending::Exited(exit), Ending::NotStarted), ended));
+                }
+                Event::Failed(failure) => return Err(failure.into()),
+                Event::NotStarted(errno) => not_started = Some(io::Error::from_raw_os_error(errno)),
+                Event::Suspended => signals.map_or(Ok(()), Signals::suspend).during(Step::Supervise)?,
+                Event::Confined => {}
+            }
+        }
+    }
+
+    fn time_out(&self) -> Ending {
+        self.control.cut_short(Ending::TimedOut);
+        Ending::TimedOut
+    }
+
+    fn forward(&self, signal: Signal) {
+        let ends = matches!(signal, Signal::SIGINT | Signal::SIGTERM | Signal::SIGHUP | Signal::SIGQUIT);
+        // Someone is being asked, and the command must not get at the terminal meanwhile.
+        if self.control.is_paused() {
+            if ends {
+                self.control.cut_short(Ending::Exited(crate::Exit::Signal(signal as i32)));
+            }
+            return;
+        }
+        self.sandbox.signal(signal, Whom::Command);
+        if ends {
+            self.held.interrupt_all();
+        }
+    }
+
+    /// It stops when the sender is dropped.
+    fn start_watchdog(&self, began: Instant, stage: Option<&Path>) -> io::Result<mpsc::Sender<()>> {
+        let watchdog = Watchdog {
+            sandbox: Arc::clone(&self.sandbox),
+            gate: Arc::clone(&self.gate),
+            control: self.control.clone(),
+            record: self.record.clone(),
+            limits: self.spec.limits,
+            stage: stage.map(Path::to_owned),
+            deadline: self.spec.timeout.and_then(|timeout| began.checked_add(timeout)),
+            end_when_quiet: self.spec.end_when_quiet,
+        };
+        let (running, stop) = mpsc::channel();
+        std::thread::Builder::new().spawn(move || watchdog.run(&stop)).map(|_| running)
+    }
+}

@@ -1,0 +1,134 @@
+//! Time and size limits, and the gate's tick. It starts only for a command that outlasts one period.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal;
+
+use super::record::Record;
+use crate::sandbox::Sandbox;
+use crate::sandbox::channel::Whom;
+use crate::{Control, Ending, Gate, Limit, Limits};
+
+pub(super) const PERIOD: Duration = Duration::from_millis(50);
+const PERIODS_PER_TICK: u32 = 4;
+/// Between asking a command that is out of time to end, and ending it.
+const GRACE: Duration = Duration::from_secs(1);
+/// A stage limit below this could be passed between two looks at the free space.
+const SMALL_STAGE: u64 = 1 << 30;
+/// The most that is kept free on the stage's file system. On a small one it is a twentieth.
+const RESERVE: u64 = 1 << 30;
+
+pub(super) struct Watchdog {
+    pub sandbox: Arc<Sandbox>,
+    pub gate: Arc<dyn Gate>,
+    pub control: Control,
+    pub record: Record,
+    pub limits: Limits,
+    pub stage: Option<PathBuf>,
+    pub deadline: Option<Instant>,
+    pub end_when_quiet: Option<Duration>,
+}
+
+impl Watchdog {
+    /// Returns when the sender is dropped.
+    pub(super) fn run(self, stop: &Receiver<()>) {
+        let mut growth = self.stage.as_deref().map(Growth::new);
+        for period in 0u32.. {
+            let is_tick = period % PERIODS_PER_TICK == 0;
+            let stage = growth.as_mut().and_then(|growth| growth.passed(self.limits.stage_bytes));
+            if let Some(limit) = stage.or_else(|| is_tick.then(|| self.passed_by_processes()).flatten()) {
+                self.control.cut_short(Ending::PassedLimit(limit));
+            }
+            if is_tick {
+                self.gate.tick(&self.control);
+            }
+            if self.end_when_quiet.is_some_and(|quiet| self.record.last_new().elapsed() >= quiet) {
+                self.control.cut_short(Ending::WentQuiet);
+            }
+            match self.deadline.and_then(|deadline| Instant::now().checked_duration_since(deadline)) {
+                Some(late) if late >= GRACE => self.control.cut_short(Ending::TimedOut),
+                Some(_) if !self.control.is_over() => {
+                    self.control.give_reason(Ending::TimedOut);
+                    self.sandbox.signal(Signal::SIGTERM, Whom::Everyone);
+                }
+                _ => {}
+            }
+            if stop.recv_timeout(PERIOD) != Err(RecvTimeoutError::Timeout) {
+                return;
+            }
+        }
+    }
+
+    fn passed_by_processes(&self) -> Option<Limit> {
+        let entries = std::fs::read_dir(format!("/proc/{}/root/proc", self.sandbox.init)).ok()?.flatten();
+        let is_process = |name: &str| name != "1" && name.bytes().all(|byte| byte.is_ascii_digit());
+        let processes: Vec<_> =
+            entries.filter(|entry| entry.file_name().to_str().is_some_and(is_process)).collect();
+        if processes.len() as u64 > self.limits.processes {
+            return Some(Limit::Processes);
+        }
+        let most = self.limits.memory_bytes?;
+        let used: u64 = processes.iter().filter_map(|process| private_memory(&process.path())).sum();
+        (used > most).then_some(Limit::Memory)
+    }
+}
+
+/// Resident memory that no file backs.
+fn private_memory(process: &Path) -> Option<u64> {
+    let status = std::fs::read(process.join("status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let values =
+        status.lines().filter_map(|line| line.strip_prefix("RssAnon:").or(line.strip_prefix("RssShmem:")));
+    Some(values.filter_map(|value| value.split_whitespace().next()?.parse::<u64>().ok()).sum::<u64>() * 1024)
+}
+
+/// Walking a stage is slow, so that is done only when the free space says that it may be too large.
+struct Growth<'a> {
+    stage: &'a Path,
+    /// Its size and the free space, when it was last walked.
+    measured: Option<(u64, u64)>,
+}
+
+impl<'a> Growth<'a> {
+    fn new(stage: &'a Path) -> Self {
+        Self { stage, measured: None }
+    }
+
+    fn passed(&mut self, most: u64) -> Option<Limit> {
+        let space = rustix::fs::statvfs(self.stage).ok()?;
+        let (free, reserve) =
+            (space.f_bavail * space.f_frsize, RESERVE.min(space.f_blocks * space.f_frsize / 20));
+        let at_most = self.measured.map(|(size, was_free)| size + was_free.saturating_sub(free));
+        // A disk that was nearly full already is no reason to end a command that writes little.
+        let may_fill_disk = |size| free < reserve && size > free;
+        if most >= SMALL_STAGE && at_most.is_some_and(|size| size <= most && !may_fill_disk(size)) {
+            return None;
+        }
+        let size = size_of_tree(self.stage);
+        self.measured = Some((size, free));
+        if size > most { Some(Limit::StageBytes) } else { may_fill_disk(size).then_some(Limit::FreeSpace) }
+    }
+}
+
+/// For a command that may have been too quick for the watchdog.
+pub(super) fn is_too_large(stage: &Path, limits: &Limits) -> bool {
+    limits.stage_bytes < SMALL_STAGE && size_of_tree(stage) > limits.stage_bytes
+}
+
+fn size_of_tree(top: &Path) -> u64 {
+    let (mut size, mut pending) = (0, vec![top.to_owned()]);
+    while let Some(directory) = pending.pop() {
+        for entry in std::fs::read_dir(directory).into_iter().flatten().flatten() {
+            let Ok(found) = entry.metadata() else { continue };
+            if found.is_dir() {
+                pending.push(entry.path());
+            }
+            size += found.blocks() * 512 / if found.is_dir() { 1 } else { found.nlink().max(1) };
+        }
+    }
+    size
+}

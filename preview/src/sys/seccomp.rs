@@ -1,0 +1,114 @@
+//! Seccomp user notification.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+
+use rustix::io::Errno;
+use seccompiler::sock_filter;
+
+use super::process::checked;
+
+/// Confines this thread and its descendants, and returns the descriptor on which their calls arrive.
+pub(crate) fn install(program: &[sock_filter]) -> io::Result<OwnedFd> {
+    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut().cast() };
+    // Once a call is being served, a signal must not restart it: the supervisor may have performed it.
+    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER
+        | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+        | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+    // SAFETY: seccompiler's instruction has the kernel's layout, and the kernel only reads the program.
+    let listener = checked(unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
+    })?;
+    // SAFETY: seccomp has just returned it, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(listener as RawFd) })
+}
+
+#[derive(Debug)]
+pub(crate) struct Listener(OwnedFd);
+
+impl Listener {
+    pub(crate) fn new(fd: OwnedFd) -> Self {
+        const SYNC_WAKE_UP: usize = 1;
+        // Hands the core straight over between the two sides. Kernels before 6.6 refuse, and are slower.
+        // SAFETY: this request takes its argument by value.
+        unsafe { libc::ioctl(fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
+        Self(fd)
+    }
+
+    pub(crate) fn receive(&self) -> Result<libc::seccomp_notif, Errno> {
+        let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
+        let mut notification = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
+        self.request(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut notification).map(|_| notification)
+    }
+
+    /// Whether the caller is still held, so that what was read under its process id was its own.
+    pub(crate) fn is_waiting(&self, mut id: u64) -> bool {
+        self.request(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut id).is_ok()
+    }
+
+    /// Leaves the call to the kernel.
+    pub(crate) fn resume(&self, id: u64) {
+        self.send(id, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32);
+    }
+
+    pub(crate) fn finish(&self, id: u64, result: Result<(), Errno>) {
+        self.send(id, result.err().map_or(0, |errno| -errno.raw_os_error()), 0);
+    }
+
+    /// Makes the call return a copy of `fd`.
+    pub(crate) fn finish_with(&self, id: u64, fd: BorrowedFd<'_>, close_on_exec: bool) {
+        if let Err(errno) = self.add(id, fd, libc::SECCOMP_ADDFD_FLAG_SEND, 0, close_on_exec) {
+            self.finish(id, Err(errno));
+        }
+    }
+
+    /// Gives the caller a copy of `fd`, in place of `replaced` if one is named, and returns its number.
+    pub(crate) fn give(
+        &self,
+        id: u64,
+        fd: BorrowedFd<'_>,
+        replaced: Option<RawFd>,
+        close_on_exec: bool,
+    ) -> Result<RawFd, Errno> {
+        let flags = if replaced.is_some() { libc::SECCOMP_ADDFD_FLAG_SETFD } else { 0 };
+        self.add(id, fd, flags, replaced.unwrap_or(0), close_on_exec)
+    }
+
+    fn add(
+        &self,
+        id: u64,
+        fd: BorrowedFd<'_>,
+        flags: libc::c_ulong,
+        number: RawFd,
+        close_on_exec: bool,
+    ) -> Result<RawFd, Errno> {
+        let mut request = libc::seccomp_notif_addfd {
+            id,
+            flags: flags as u32,
+            srcfd: fd.as_raw_fd() as u32,
+            newfd: number as u32,
+            newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
+        };
+        self.request(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request)
+    }
+
+    fn send(&self, id: u64, error: i32, flags: u32) {
+        let mut response = libc::seccomp_notif_resp { id, val: 0, error, flags };
+        // It fails only if the caller has died meanwhile.
+        let _ = rustix::io::retry_on_intr(|| self.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response));
+    }
+
+    fn request<T>(&self, request: libc::Ioctl, argument: &mut T) -> Result<i32, Errno> {
+        // SAFETY: each caller in this file passes the structure that its request is defined with.
+        match unsafe { libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(argument)) } {
+            -1 => Err(Errno::from_raw_os_error(nix::errno::Errno::last_raw())),
+            result => Ok(result),
+        }
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,54 @@
+//! Notes for the stage: what the command set out to change, and how the host looked then.
+
+use std::path::Path;
+
+use previewexec_policy::effect::Hop;
+
+use super::tree::Tree;
+use super::{View, parent_of};
+use crate::locked;
+use crate::stage::{Identity, Rename, Touch};
+
+impl View {
+    /// Adds to what is known of `path`.
+    pub(crate) fn touch(&mut self, path: &Path, via: &[Hop], existed: bool, note: impl FnOnce(&mut Touch)) {
+        let is_in_new_directory = !self.note_directory(parent_of(path));
+        let mut stage = locked(&self.stage);
+        // Nothing there can conflict, and an unpacked archive is mostly such paths.
+        if !(is_in_new_directory && via.is_empty()) {
+            let touch =
+                stage.touches.entry(path.to_owned()).or_insert_with(|| Touch { existed, ..Touch::default() });
+            if touch.via.is_empty() {
+                touch.via = via.to_vec();
+            }
+            note(touch);
+        }
+    }
+
+    /// Notes the host's directory and those above it. Returns whether the host has it.
+    pub(crate) fn note_directory(&mut self, directory: &Path) -> bool {
+        if self.new_directories.contains(directory) {
+            return false;
+        }
+        if locked(&self.stage).directories.contains_key(directory) {
+            return true;
+        }
+        let has_parent = directory.parent().is_none_or(|parent| self.note_directory(parent));
+        let found = has_parent.then(|| Tree::HOST.stat(directory).ok()).flatten();
+        match found.filter(|stat| super::tree::kind(stat).is_dir()) {
+            Some(stat) => {
+                let identity = Identity { device: stat.st_dev, inode: stat.st_ino, mode: stat.st_mode };
+                locked(&self.stage).directories.insert(directory.to_owned(), identity);
+                true
+            }
+            None => {
+                self.new_directories.insert(directory.to_owned());
+                false
+            }
+        }
+    }
+
+    pub(crate) fn note_rename(&self, from: &Path, to: &Path) {
+        locked(&self.stage).renames.push(Rename { from: from.to_owned(), to: to.to_owned() });
+    }
+}
