@@ -65,7 +65,14 @@ impl Supervisor<'_> {
         // This fails if the caller has been interrupted or killed since it called.
         let Ok(notification) = self.held.listener.receive() else { return };
         let caller = Caller { id: notification.id, thread: notification.pid as i32 };
-        let answer = call::decode(caller, &notification.data).and_then(|call| self.answer(caller, call));
+        let answer = match call::decode(caller, &notification.data) {
+            Ok(call) => self.answer(caller, call),
+            // The memory of a program that may be run but not read is closed to the supervisor too.
+            Err(Errno::FAULT) if notification.data.nr as libc::c_long != libc::SYS_connect => {
+                self.unresolved(Errno::FAULT, self.spec.guard_reads)
+            }
+            Err(errno) => Err(errno),
+        };
         if matches!(answer, Err(Errno::LOOP)) {
             // The host may have put a link in a directory's place.
             self.resolver.forget_all();
