@@ -57,6 +57,7 @@ commands! {
     Deny(super::decide::Deny) => Served(super::decide::deny),
 
     // Policy and host.
+    Doctor(crate::doctor::Doctor) => Local(crate::doctor::doctor),
     Check(config::check::Check) => Served(config::check::check),
     Init(config::init::Init) => Local(config::init::init),
     Trust(config::trust::Trust) => Served(config::trust::trust),
