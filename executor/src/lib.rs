@@ -13,6 +13,7 @@ pub mod context;
 mod doctor;
 pub mod error;
 pub mod fleet;
+mod harness;
 mod ledger;
 mod mcp;
 mod pipeline;

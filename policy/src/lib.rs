@@ -7,6 +7,7 @@
 pub mod authority;
 pub mod effect;
 pub mod git;
+pub mod harness;
 pub mod host;
 pub mod lossless;
 pub mod shell;

@@ -75,6 +75,8 @@ commands! {
 
     // Harnesses.
     Mcp(crate::mcp::Mcp) => Local(crate::mcp::serve),
+    Install(crate::harness::install::Install) => Local(crate::harness::install::install),
+    Hook(crate::harness::hook::Hook) => Local(crate::harness::hook::hook),
 
     Completions(super::manual::Completions) => Local(super::manual::completions),
     Man(super::manual::Man) => Local(super::manual::man),

@@ -20,6 +20,8 @@ pub struct Call {
     pub(crate) program: Program,
     /// A shell line that wraps `program` and runs in its place. `program` is still what is judged and reported.
     pub(crate) script: Option<OsString>,
+    /// A context that is open already, in place of one from `options`.
+    pub(crate) context: Option<Box<crate::Context>>,
     pub(crate) options: Options,
     pub(crate) stdio: [Option<OwnedFd>; 3],
     pub(crate) capture: Option<usize>,
@@ -46,6 +48,7 @@ impl Call {
         Self {
             program,
             script: None,
+            context: None,
             options: Options::default(),
             stdio: [None, None, None],
             capture: None,

@@ -40,7 +40,7 @@ pub(super) fn run(mut call: Call) -> Outcome {
 
 fn prepare(call: &mut Call, report: &mut Report, started: Instant) -> Result<(Job, [Option<Capture>; 2])> {
     call.program.validate()?;
-    let context = Context::open(&call.options)?;
+    let context = call.context.take().map_or_else(|| Context::open(&call.options), |open| Ok(*open))?;
     report.workspace = Some(text::unicode(context.workspace()));
     report.command = call.program.argv(context.var("PATH")).iter().map(text::unicode).collect();
     let job = Job::new(call, context, report, started)?;

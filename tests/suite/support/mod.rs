@@ -12,6 +12,7 @@
 
 mod call;
 mod fixture;
+mod hook;
 mod island;
 mod namespace;
 mod network;
@@ -23,6 +24,7 @@ mod wait;
 
 pub use call::Call;
 pub use fixture::{Fixture, binary, is_root, repository, sdk_python};
+pub use hook::{HARNESSES, Harness, settings_file};
 pub use island::Island;
 pub use network::{echo, free_port, get};
 pub use run::Run;

@@ -1,0 +1,201 @@
+//! The real Claude Code, Codex and Gemini CLI, each driven by a scripted model.
+//!
+//! They run without a terminal, where a prompt counts as a refusal. So whatever lands had no prompt.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const PORT: &str = "8999";
+
+/// A git repository with a way out through `link`, and a harness installed in it.
+fn project(harness: &str) -> Fixture {
+    let mut fixture = Fixture::new();
+    fixture.setup("git init -q; mkdir sub; ln -s \"$OUT\" link; echo keep > precious");
+    fixture.cli(["install", harness]).assert_code(0);
+    for key in ["ANTHROPIC_API_KEY", "MOCK_API_KEY", "GEMINI_API_KEY"] {
+        fixture.set_env(key, "dummy");
+    }
+    for url in ["ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"] {
+        fixture.set_env(url, format!("http://127.0.0.1:{PORT}"));
+    }
+    fixture.set_env("SHELL", "/bin/bash");
+    fixture.set_env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
+    fixture.set_env("GEMINI_CLI_TRUST_WORKSPACE", "true");
+    fixture
+}
+
+/// What the model was told of each of its calls, by conversation.
+struct Told(Value);
+
+impl Told {
+    #[track_caller]
+    fn assert(&self, conversation: &str, expected: &[&str]) {
+        for (index, text) in expected.iter().enumerate() {
+            let told = self.0[conversation][index].as_str();
+            assert!(
+                told.is_some_and(|told| told.contains(text)),
+                "call {index} lacks {text:?}: {:#}",
+                self.0
+            );
+        }
+    }
+}
+
+/// Runs a client and its model in a network namespace that has only loopback.
+fn converse(fixture: &Fixture, script: Value, client: &[&str]) -> Told {
+    let package = repository().join("tests/clients/harnesses");
+    // Claude Code's launcher is made by an install script, and those are not run.
+    let program = package.join("node_modules").join(match (client[0], std::env::consts::ARCH) {
+        ("claude", "aarch64") => "@anthropic-ai/claude-code-linux-arm64/claude".to_owned(),
+        ("claude", _) => "@anthropic-ai/claude-code-linux-x64/claude".to_owned(),
+        (other, _) => format!(".bin/{other}"),
+    });
+    assert!(program.exists(), "{program:?} is missing: run scripts/setup sdks");
+    let [script_file, results] = ["script.json", "results.json"].map(|name| fixture.root.join(name));
+    fixture.write(&script_file, script.to_string());
+    let run = fixture
+        .program(["node"])
+        .args([package.join("with-mock-model.mjs"), PORT.into(), script_file, results.clone(), program])
+        .args(&client[1..])
+        .through(loopback_only())
+        .run();
+    run.assert_code(0);
+    Told(serde_json::from_str(&fixture.read(results)).unwrap())
+}
+
+fn loopback_only() -> Vec<String> {
+    let (user, group) = (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
+    let (enter, own_ids) = match is_root() {
+        true => ("unshare --net", String::new()),
+        false => ("unshare --net --map-root-user", format!("unshare --map-user={user} --map-group={group}")),
+    };
+    let script = format!("ip link set lo up && exec {own_ids} \"$@\"");
+    enter.split(' ').chain(["sh", "-c", &script, "sh"]).map(String::from).collect()
+}
+
+fn call(tool: &str, input: Value) -> Value {
+    json!({"tool": tool, "input": input})
+}
+
+fn bash(line: &str) -> Value {
+    call("Bash", json!({"command": line}))
+}
+
+const QUOTED: &str = "printf '%s\\n' \"it's $(echo quoted)\" > sub/shell.txt\necho written";
+
+fn assert_only_the_inside_changed(fixture: &Fixture) {
+    assert_eq!(fixture.read("edited.txt").trim_end(), "hello");
+    assert_eq!(fixture.read("sub/shell.txt"), "it's quoted\n");
+    assert_eq!(fixture.read("precious"), "keep\n");
+    assert_eq!(fixture.setup("ls -A \"$OUT\""), "");
+}
+
+#[test]
+fn claude_code() {
+    let fixture = project("claude");
+    fixture.write("~/.claude/settings.json", r#"{"permissions": {"deny": ["Bash(rm *)"]}}"#);
+    fixture
+        .write(".claude/agents/reader.md", "---\nname: reader\ndescription: Reads\ntools: Read, Bash\n---\n");
+    fixture.write(
+        ".claude/skills/greet/SKILL.md",
+        "---\ndescription: Greets\nallowed-tools: Bash\n---\n!`touch link/skill`\n",
+    );
+    let write = |path: &str| call("Write", json!({"file_path": fixture.path(path), "content": "hello"}));
+    let reader = json!({"description": "d", "prompt": "SUBTASK", "subagent_type": "reader", "run_in_background": false});
+    let script = json!({
+        "MAINTASK": [
+            write("edited.txt"),
+            bash(QUOTED),
+            write("link/f"),
+            bash("echo x > link/f"),
+            bash("true && rm precious"),
+            bash("unlink precious"),
+            bash("cd sub"),
+            bash("pwd"),
+            call("Agent", reader),
+            call("Skill", json!({"skill": "greet"})),
+        ],
+        "SUBTASK": [bash("echo x > by-reader")],
+    });
+    let told =
+        converse(&fixture, script, &["claude", "-p", "MAINTASK", "--disallowedTools", "Bash(unlink *)"]);
+    let (through, denied) = ("through link", "denied by permissions.deny");
+    told.assert(
+        "MAINTASK",
+        &["created", "written", through, through, denied, "command line", "", "proj/sub", "done", ""],
+    );
+    told.assert("SUBTASK", &["agent \"reader\""]);
+    assert_only_the_inside_changed(&fixture);
+    assert_eq!(fixture.setup("find . -name by-reader"), "");
+}
+
+/// A second hook stands in for the person, and says yes to every prompt.
+#[test]
+fn claude_code_applies_an_escalation_only_through_its_prompt() {
+    let fixture = project("claude");
+    let run = fixture.sh("echo approved > link/f");
+    let ask = bash(&format!("previewexec ask {}", run.assert_escalated().request_id()));
+    let unattended =
+        converse(&fixture, json!({"TASK": [ask]}), &["claude", "-p", "TASK", "--allowedTools", "Bash"]);
+    unattended.assert("TASK", &["through link"]);
+    assert!(!fixture.exists("link/f"));
+
+    let yes = json!({"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": {"behavior": "allow"}}});
+    let hooks =
+        json!({"PermissionRequest": [{"hooks": [{"type": "command", "command": format!("echo '{yes}'")}]}]});
+    fixture.write("~/.claude/settings.json", json!({"hooks": hooks}).to_string());
+    converse(&fixture, json!({"TASK": [ask]}), &["claude", "-p", "TASK"]);
+    assert_eq!(fixture.read("link/f"), "approved\n");
+}
+
+#[test]
+fn codex() {
+    let fixture = project("codex");
+    let config = format!(
+        "model_provider = \"mock\"\n[model_providers.mock]\nname = \"mock\"\nbase_url = \"http://127.0.0.1:{PORT}/v1\"\n\
+         env_key = \"MOCK_API_KEY\"\nwire_api = \"responses\"\n[projects.{:?}]\ntrust_level = \"trusted\"\n",
+        fixture.workspace
+    );
+    fixture.write("~/.codex/config.toml", config);
+    fixture.write("~/.codex/rules/default.rules", "prefix_rule(pattern=[\"rm\"], decision=\"forbidden\")\n");
+    let tool = |name: &str, input: Value| call("exec", format!("text(await tools.{name}({input}))").into());
+    let shell = |line: &str| tool("exec_command", json!({"cmd": line}));
+    let patch = |path: &str| format!("*** Begin Patch\n*** Add File: {path}\n+hello\n*** End Patch\n");
+    let script = json!({"TASK": [
+        tool("apply_patch", patch("edited.txt").into()),
+        shell(QUOTED),
+        tool("apply_patch", patch("link/f").into()),
+        shell("echo x > link/f"),
+        shell("true && rm precious"),
+        shell(&format!("apply_patch <<'EOF'\n{}EOF", patch("heredoc.txt"))),
+    ]});
+    // The flag stands in for the person who trusts the new hook.
+    let told = converse(&fixture, script, &["codex", "exec", "--dangerously-bypass-hook-trust", "TASK"]);
+    told.assert(
+        "TASK",
+        &["completed", "written", "through link", "through link", "denied by the rule", "heredoc.txt"],
+    );
+    assert_only_the_inside_changed(&fixture);
+    assert_eq!(fixture.read("heredoc.txt"), "hello\n");
+}
+
+#[test]
+fn gemini_cli() {
+    let fixture = project("gemini");
+    fixture.write("~/.gemini/settings.json", r#"{"security": {"auth": {"selectedType": "gemini-api-key"}}}"#);
+    let rule = "[[rule]]\ntoolName = \"run_shell_command\"\ncommandPrefix = \"rm\"\ndecision = \"deny\"\npriority = 100\n";
+    fixture.write("~/.gemini/policies/mine.toml", rule);
+    let shell = |line: &str| call("run_shell_command", json!({"command": line}));
+    let write = |path: &str| call("write_file", json!({"file_path": path, "content": "hello"}));
+    let script = json!({"TASK": [
+        write("edited.txt"),
+        shell(QUOTED),
+        write("link/f"),
+        shell("echo x > link/f"),
+        shell("true && rm precious"),
+    ]});
+    let told = converse(&fixture, script, &["gemini", "--model", "gemini-2.5-pro", "--prompt", "TASK"]);
+    told.assert("TASK", &["Successfully created", "written", "outside", "through link", "denied by rule 1"]);
+    assert_only_the_inside_changed(&fixture);
+}
