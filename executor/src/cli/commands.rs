@@ -55,6 +55,7 @@ commands! {
     Pending(super::decide::Pending) => Served(super::decide::pending),
     Approve(super::decide::Approve) => Served(super::decide::approve),
     Deny(super::decide::Deny) => Served(super::decide::deny),
+    Undo(super::undo::Arguments) => Served(super::undo::run),
 
     // Policy and host.
     Doctor(crate::doctor::Doctor) => Local(crate::doctor::doctor),

@@ -10,6 +10,7 @@ mod manual;
 pub(crate) mod nested;
 mod report_file;
 mod run;
+mod undo;
 
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};

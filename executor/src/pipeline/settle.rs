@@ -300,7 +300,7 @@ impl Run {
 
     fn sweep(&self) {
         let place = self.stage_place.clone().unwrap_or_else(|| self.job.context.state.area(Area::Stages));
-        for expired in self.job.store.sweep_now_and_then(&place) {
+        for expired in self.job.store.sweep_now_and_then(&place, self.job.context.config.policy.limits()) {
             requests::close_expired(&self.job.fleet, &expired);
             self.job.notice(&format!("the stage of request {} was dropped: {}", expired.id, expired.reason));
         }

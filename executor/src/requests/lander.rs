@@ -81,29 +81,36 @@ impl Lander<'_> {
         exclude: Option<&dyn Fn(&Path) -> bool>,
         act: impl FnOnce(apply::Options) -> T,
     ) -> T {
-        let has_drawn = Cell::new(false);
-        let progress = |Progress { activity, done, total }| {
-            if self.shows_progress && io::stderr().is_terminal() {
-                // The first line is a new one, since the command's last may be unfinished.
-                let start = if has_drawn.replace(true) { CLEAR_LINE } else { "\n" };
-                let _ = io::stderr()
-                    .write_all(format!("{start}previewexec: {activity}, {done} of {total}").as_bytes());
-            }
-        };
         let may_write = |path: &Path| {
             check(self.permissions, &Write::file(path, Some(FileType::File))).decision == Decision::Allow
         };
-        let result = act(apply::Options {
-            agent: self.permissions.agent(),
-            workspace: self.context.workspace(),
-            may_write: &may_write,
-            is_cache: &|path| self.context.config.policy.is_cache(path),
-            exclude,
-            progress: &progress,
-        });
-        if has_drawn.get() {
-            let _ = write!(io::stderr(), "{CLEAR_LINE}");
-        }
-        result
+        with_progress_line(self.shows_progress, |progress| {
+            act(apply::Options {
+                agent: self.permissions.agent(),
+                workspace: self.context.workspace(),
+                may_write: &may_write,
+                is_cache: &|path| self.context.config.policy.is_cache(path),
+                exclude,
+                progress,
+            })
+        })
     }
+}
+
+/// Gives `act` a way to show its progress on this process's terminal, and clears the line afterwards.
+pub(crate) fn with_progress_line<T>(is_shown: bool, act: impl FnOnce(&dyn Fn(Progress)) -> T) -> T {
+    let has_drawn = Cell::new(false);
+    let progress = |Progress { activity, done, total }| {
+        if is_shown && io::stderr().is_terminal() {
+            // The first line is a new one, since the command's last may be unfinished.
+            let start = if has_drawn.replace(true) { CLEAR_LINE } else { "\n" };
+            let _ = io::stderr()
+                .write_all(format!("{start}previewexec: {activity}, {done} of {total}").as_bytes());
+        }
+    };
+    let result = act(&progress);
+    if has_drawn.get() {
+        let _ = write!(io::stderr(), "{CLEAR_LINE}");
+    }
+    result
 }

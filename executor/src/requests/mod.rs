@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 pub(crate) use decide::approve_with_progress;
 pub use decide::{Approval, approve, deny};
-pub(crate) use lander::Lander;
+pub(crate) use lander::{Lander, with_progress_line};
 use previewexec_policy::authority::HUMAN;
 use previewexec_policy::lossless;
 use schemars::JsonSchema;

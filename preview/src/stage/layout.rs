@@ -74,7 +74,7 @@ pub struct Rename {
 }
 
 /// A stand-in belongs to the caller. Its owner, and a mode that is still `given_mode`, are not changes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct StandIn {
     pub given_mode: u32,
     pub host_mode: u32,

@@ -1,9 +1,20 @@
 //! The stage: where a previewed command's writes land, and what they amount to.
 
 mod changes;
+mod compare;
+pub mod files;
 mod layout;
+mod links;
+mod notices;
+mod renames;
+mod scan;
 mod trash;
+mod writes;
 
-pub use changes::{Changes, PathError, ScanOptions, StagedWrite};
+pub use changes::{Change, Changes, Entry, EntryId};
+pub use files::PathError;
 pub use layout::{Identity, Layer, Rename, Stage, StandIn, Timestamp, Touch};
-pub use trash::{TRASH, empty_trash, remove_tree};
+pub use notices::{Notice, Notices};
+pub use scan::ScanOptions;
+pub use trash::{REPLACED_SUFFIX, TRASH, empty_trash, remove_tree};
+pub use writes::StagedWrite;

@@ -2,8 +2,10 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod landlock;
+pub(crate) mod lease;
 pub(crate) mod mount;
 pub(crate) mod net;
+pub(crate) mod owner;
 pub(crate) mod process;
 pub(crate) mod seccomp;
 pub(crate) mod socket;

@@ -1,0 +1,82 @@
+//! What stops an apply: someone else got to a path first.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use previewexec_preview::stage::files::{Handle, Properties, Status, same_content};
+
+use super::baseline::Baseline;
+use super::survey::survey;
+
+const CONFLICT_LIMIT: usize = 100;
+
+/// A path that someone else got to first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Conflict {
+    /// Real and absolute.
+    pub path: PathBuf,
+    /// What they did.
+    pub reason: Reason,
+}
+
+/// Displays as what follows the path in a sentence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum Reason {
+    #[error("was changed by someone else")]
+    Changed,
+    #[error("was created by someone else")]
+    Created,
+    #[error("was deleted or moved by someone else")]
+    Deleted,
+    #[error("is no longer the same directory")]
+    Replaced,
+    #[error("is open for writing in another process, whose writes would be lost")]
+    Open,
+    #[error("is locked by another git process")]
+    Locked,
+    #[error("has a file system mounted on it")]
+    Mounted,
+}
+
+/// The first conflicts found.
+#[derive(Debug, Default)]
+pub(super) struct Conflicts(pub Vec<Conflict>);
+
+impl Conflicts {
+    pub fn add(&mut self, path: &Path, reason: Reason) {
+        if self.0.len() < CONFLICT_LIMIT {
+            self.0.push(Conflict { path: path.to_owned(), reason });
+        }
+    }
+}
+
+/// Whether two entries other than directories are the same but for their times.
+pub(super) fn are_identical(a: &Handle, b: &Handle) -> io::Result<bool> {
+    let (a_status, b_status) = (a.status()?, b.status()?);
+    Ok(same_content((a, &a_status), (b, &b_status))?
+        && Properties::between((&a_status, &a.attributes()?), (&b_status, &b.attributes()?)).is_only_times())
+}
+
+/// Looks through a tree that is about to be removed. Returns the bytes that it takes up, and the
+/// innermost entry that has changed since the run began, if any has.
+pub(super) fn examine_tree(
+    top: &Handle,
+    path: &Path,
+    baseline: &Baseline,
+) -> io::Result<(u64, Option<Conflict>)> {
+    let (mut bytes, mut found) = (0, None::<Conflict>);
+    survey(top, path, &mut |path, status: &Status, _| {
+        bytes += status.disk_bytes;
+        // Linking to a file elsewhere, as package managers do, also counts as a change of its inode.
+        let is_changed = baseline.has_changed(status)
+            && (!status.is_linked() || status.modified >= baseline.started || found.is_some());
+        if (status.is_mount_point || is_changed)
+            && found.as_ref().is_none_or(|found| path.starts_with(&found.path))
+        {
+            let reason = if status.is_mount_point { Reason::Mounted } else { Reason::Changed };
+            found = Some(Conflict { path: path.to_owned(), reason });
+        }
+    })?;
+    Ok((bytes, found))
+}

@@ -1,0 +1,55 @@
+//! Plans for renamed entries to keep their inodes.
+
+use std::io;
+
+use previewexec_policy::effect::FileType;
+use previewexec_preview::stage::EntryId;
+use previewexec_preview::stage::files::{Handle, has_writer, if_present};
+
+use super::Planner;
+use crate::apply::conflict::Reason;
+use crate::apply::plan::{Graft, Within};
+
+impl Planner<'_, '_> {
+    pub(super) fn plan_grafts(&mut self) -> io::Result<()> {
+        let changes = self.changes;
+        let mut is_grafted = Vec::new();
+        for id in changes.ids() {
+            let Some(origin) = changes[id].origin.filter(|_| !self.result.exclusions.has(id)) else {
+                continue;
+            };
+            is_grafted.resize(changes.ids().len(), false);
+            if changes[id].parent.is_some_and(|parent| is_grafted[parent as usize]) {
+                is_grafted[id as usize] = true;
+                continue;
+            }
+            let Some(removed) = self.within_step(origin) else { continue };
+            self.path = changes.path(origin);
+            let Some(host) = if_present(Handle::at(&self.path))? else { continue };
+            let mount = host.status()?.mount;
+            let landed = self.within_step(id).filter(|landed| {
+                let step = &self.result.plan.steps[landed.step];
+                let directory = Handle::at(&self.result.plan.directories[step.directory as usize].path);
+                changes[id].is_intact()
+                    && !self.result.exclusions.has_any_beneath(id)
+                    && directory.and_then(|found| found.status()).is_ok_and(|found| found.mount == mount)
+            });
+            if let Some(landed) = landed {
+                is_grafted[id as usize] = true;
+                self.result.plan.grafts.push(Graft { removed, landed });
+            } else if changes[id].after == Some(FileType::File)
+                && host.read().is_ok_and(|file| has_writer(&file))
+            {
+                self.conflicts.add(&self.path, Reason::Open);
+            }
+        }
+        Ok(())
+    }
+
+    /// The step that moves this entry, by itself or as part of a tree.
+    fn within_step(&self, id: EntryId) -> Option<Within> {
+        let (top, step) =
+            self.changes.ancestors(id).find_map(|top| Some((top, *self.result.steps.get(&top)?)))?;
+        Some(Within { step, path: self.changes.path_beneath(top, id) })
+    }
+}

@@ -1,0 +1,140 @@
+//! Pairs what disappeared with what appeared. The layers keep no trace of a rename, and the calls
+//! that the supervisor saw may have failed, so the calls propose pairs and the layers confirm them.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use previewexec_policy::effect::FileType;
+
+use super::changes::Arrival;
+use super::files::{Handle, if_present, same_content};
+use super::notices::Notice;
+use super::scan::Scanner;
+use super::{Change, EntryId, Rename};
+
+/// For each path that may have been renamed into place, where it lay when the run began.
+fn origins(renames: &[Rename]) -> BTreeMap<PathBuf, PathBuf> {
+    let rebase = |path: &Path, from: &Path, to: &Path| -> PathBuf {
+        to.iter().chain(path.iter().skip(from.iter().count())).collect()
+    };
+    let mut origins = BTreeMap::<PathBuf, PathBuf>::new();
+    for Rename { from, to } in renames {
+        let known = from.ancestors().find_map(|above| Some(rebase(from, above, origins.get(above)?)));
+        let beneath = origins.range(from.clone()..).take_while(|(path, _)| path.starts_with(from));
+        let carried: Vec<_> =
+            beneath.map(|(path, origin)| (rebase(path, from, to), origin.clone())).collect();
+        origins.extend(carried);
+        origins.insert(to.clone(), known.unwrap_or_else(|| from.clone()));
+    }
+    origins
+}
+
+impl Scanner<'_> {
+    pub fn match_renames(&mut self) -> io::Result<()> {
+        let mut proposed = Vec::new();
+        // The deepest come first, so that a file's own rename beats that of its directory.
+        for (to, from) in origins(&self.stage.renames).iter().rev() {
+            if let Some((id, origin)) = self.changes.find(to).zip(self.changes.find(from))
+                && self.may_pair(id, origin)
+            {
+                let modified =
+                    |path: &Path| Some(Handle::at(path).and_then(|entry| entry.status()).ok()?.modified);
+                let is_doubtful = self.changes[id].after != Some(FileType::Directory)
+                    && modified(&self.changes.staged_path(id)) != modified(from);
+                proposed.push((is_doubtful, id, origin));
+            }
+        }
+        proposed.sort_by_key(|(is_doubtful, ..)| *is_doubtful);
+        for (_, id, origin) in proposed {
+            self.path = self.changes.path(id);
+            if self.may_pair(id, origin)
+                && let Some(host) = if_present(Handle::at(&self.changes.path(origin)))?
+            {
+                self.pair(id, origin, &Handle::at(&self.changes.staged_path(id))?, &host)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn may_pair(&self, id: EntryId, origin: EntryId) -> bool {
+        let (new, old) = (&self.changes[id], &self.changes[origin]);
+        id != origin
+            && (new.after.is_some() && new.after == old.before)
+            && (new.origin.is_none() && !old.is_moved)
+            && [new, old].iter().all(|entry| entry.change == Change::Replaced || entry.is_recreated)
+    }
+
+    fn pair(&mut self, id: EntryId, origin: EntryId, upper: &Handle, host: &Handle) -> io::Result<()> {
+        self.changes.entry_mut(id).origin = Some(origin);
+        self.changes.entry_mut(origin).is_moved = true;
+        let (staged, hosted) = (upper.status()?, host.status()?);
+        let new = self.difference((upper, &staged), (host, &hosted))?;
+        let is_whole = [id, origin].iter().all(|id| self.changes[*id].change == Change::Replaced);
+
+        let arrival = if staged.is_directory() {
+            match self.pair_children(id, origin, upper, host)? {
+                _ if !new.is_only_times() => Arrival::NewMetadata,
+                true if is_whole && new.is_empty() => Arrival::Intact,
+                _ => Arrival::Alike,
+            }
+        } else if !same_content((upper, &staged), (host, &hosted))? {
+            Arrival::NewContent
+        } else if !new.is_empty() {
+            Arrival::NewMetadata
+        } else if staged.is_linked() {
+            Arrival::Alike
+        } else {
+            Arrival::Intact
+        };
+        if arrival != Arrival::Intact && hosted.is_linked() {
+            self.notice(Notice::SplitLink);
+        }
+        self.changes.entry_mut(id).arrival = arrival;
+        Ok(())
+    }
+
+    /// Returns whether the two directories hold the same, all of it intact.
+    fn pair_children(
+        &mut self,
+        id: EntryId,
+        origin: EntryId,
+        upper: &Handle,
+        host: &Handle,
+    ) -> io::Result<bool> {
+        let (mut is_intact, mut paired) = (true, 0);
+        for child in self.changes[id].children.clone() {
+            if self.changes[child].after.is_none() {
+                continue;
+            }
+            let name = self.changes.name(child).to_owned();
+            if let Some(old) = self.changes.child(origin, &name).filter(|old| self.may_pair(child, *old))
+                && let Some(old_entry) = if_present(host.entry(&name))?
+            {
+                self.path.push(&name);
+                self.pair(child, old, &upper.entry(&name)?, &old_entry)?;
+                self.path.pop();
+                is_intact &= self.changes[child].is_intact();
+                paired += 1;
+            } else {
+                is_intact = false;
+            }
+        }
+        let held = self.changes[origin].children.clone().filter(|old| self.changes[*old].before.is_some());
+        Ok(is_intact && paired == held.count())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn origins_follow_chains_and_moved_parents() {
+        let calls = [("/a", "/b"), ("/f", "/b/g"), ("/b", "/c"), ("/c/x", "/y")];
+        let found = origins(&calls.map(|(from, to)| Rename { from: from.into(), to: to.into() }));
+        for (now, first) in [("/c", "/a"), ("/c/g", "/f"), ("/y", "/a/x")] {
+            assert_eq!(found[Path::new(now)], Path::new(first));
+        }
+    }
+}
