@@ -56,7 +56,10 @@ impl Supervisor<'_> {
         }
         let changes = open.flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC);
         let intent = match target.kind() {
-            None if target.ending == Ending::Slash && open.flags.contains(OFlags::CREATE) => {
+            None if target.ending == Ending::Slash
+                && !target.is_unreachable
+                && open.flags.contains(OFlags::CREATE) =>
+            {
                 return Err(Errno::ISDIR);
             }
             None if open.flags.contains(OFlags::CREATE) => Intent::Create(Kind::File),
