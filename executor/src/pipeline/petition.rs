@@ -82,7 +82,10 @@ impl Job {
             Patience::Ask => Duration::ZERO,
         };
         let case = Box::new(match case.status {
-            Status::Pending => self.fleet.wait(&case.request.id, patience, give_up)?,
+            Status::Pending => {
+                let later = self.fleet.wait(&case.request.id, patience, give_up)?;
+                Case { remarks: [case.remarks, later.remarks].concat(), ..later }
+            }
             _ => case,
         });
         self.fleet.require_live()?;

@@ -205,7 +205,7 @@ fn inside_a_sandbox_the_caller_is_that_sandboxs_agent_and_can_only_narrow() {
          previewexec --lease $child lease inspect --json | jq -r '.agent, .issuer.agent, .depth.used'
          previewexec note write plan ready; previewexec send lead report done >/dev/null
          echo '{\"capability\": {\"write\": [\"src/x\"]}, \"reason\": \"r\", \"work\": \"w\"}' > src/api/r.json
-         previewexec request --file src/api/r.json --json | jq -r .approver
+         previewexec request --file src/api/r.json --json 2>/dev/null | jq -r .approver
          previewexec ledger export src/api/decisions; previewexec ledger verify >/dev/null
          previewexec watch --once | grep -c 'for lead'; previewexec lease list --json | jq length",
     );
