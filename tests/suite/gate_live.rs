@@ -94,7 +94,6 @@ fn it_cannot_write_what_is_protected_or_denied_even_under_a_new_name() {
         "mv plain .envrc",
         "ln plain .envrc",
         "ln -s plain .envrc",
-        "ln migrations/1.sql alias && echo x >> alias",
         "mv sub .claude",
         "mv sub .github",
         "ln -s sub .claude",
@@ -109,6 +108,17 @@ fn it_cannot_write_what_is_protected_or_denied_even_under_a_new_name() {
         fixture.tree(".").assert_same(&before.0);
         fixture.tree(&fixture.outside).assert_same(&before.1);
     }
+}
+
+#[test]
+fn a_hard_link_gives_no_hold_on_a_name_that_may_not_be_written() {
+    let fixture = Fixture::new();
+    fixture.setup(r#"echo old | tee .envrc > "$OUT/f"; ln "$OUT/f" shared"#);
+    second_run_only(
+        &fixture,
+        "ln .envrc alias; ln shared third; for f in alias third shared; do echo new > $f; done",
+    );
+    assert_eq!(fixture.setup(r#"cat .envrc "$OUT/f" alias third shared"#), "old\nold\nnew\nnew\nnew\n");
 }
 
 #[test]

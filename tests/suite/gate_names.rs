@@ -125,13 +125,13 @@ fn a_connection_stays_in_progress_while_the_destination_is_silent() {
 import select
 stream = socket.socket()
 stream.setblocking(False)
-print(errno.errorcode[stream.connect_ex(("192.0.2.10", 81))], select.select([], [stream], [], 0)[1])
+print(*(errno.errorcode[stream.connect_ex(("192.0.2.10", 81))] for _ in "12"), select.select([], [stream], [], 0)[1])
 socket.create_connection(("192.0.2.10", 82))
 select.select([], [stream], [])
 stream.setblocking(True)
 stream.sendall(b"GET / HTTP/1.0\r\n\r\n")
 print(stream.makefile().read().split()[-1])"#;
-    fixture.python(program).run().assert_applied().assert_stdout("EINPROGRESS []\n192.0.2.10\n");
+    fixture.python(program).run().assert_applied().assert_stdout("EINPROGRESS EALREADY []\n192.0.2.10\n");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Writes of a live run. The view is read-only, so each reaches the host only by the supervisor's hand,
 //! after the gate has seen its real path.
 
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
@@ -16,6 +17,7 @@ use super::Supervisor;
 use super::caller::Caller;
 use super::resolve::Target;
 use super::writes::{Intent, Site, effect_kind, write_for};
+use crate::sandbox::passed::is_same_file;
 use crate::view::copy::{copy_entry, passing_name};
 use crate::view::parent_of;
 use crate::view::tree::{Tree, errno_of, kind};
@@ -23,11 +25,17 @@ use crate::view::tree::{Tree, errno_of, kind};
 /// A larger file is not judged by its content, and so is refused.
 const LARGEST_JUDGED_FILE: u64 = 1 << 20;
 
+/// The names of each file that a live run has linked, by device and inode.
+pub(super) type OwnLinks = HashMap<(u64, u64), BTreeSet<PathBuf>>;
+
 impl Supervisor<'_> {
     pub(super) fn ready_live(&self, target: &Target, intent: &Intent) -> Result<Site> {
         self.ask_gate(write_for(target, intent))?;
         let is_shared = target.stat.is_ok_and(|stat| kind(&stat).is_file() && stat.st_nlink > 1);
-        if is_shared && matches!(intent, Intent::Modify { .. } | Intent::Metadata { .. }) {
+        if is_shared
+            && matches!(intent, Intent::Modify { .. } | Intent::Metadata { .. })
+            && !self.may_change_every_name(target, intent)
+        {
             // Its other names have not been checked.
             let copy = private_copy(&target.path)?;
             Tree::HOST.rename(&copy, &target.path, RenameFlags::empty())?;
@@ -35,6 +43,17 @@ impl Supervisor<'_> {
                 .distort("split-link", "a file with several hard links was changed under one name only");
         }
         Ok(Site::Host)
+    }
+
+    /// Only the names that this run linked are known.
+    fn may_change_every_name(&self, target: &Target, intent: &Intent) -> bool {
+        let Ok(stat) = target.stat else { return false };
+        let known = self.own_links.get(&(stat.st_dev, stat.st_ino)).into_iter().flatten();
+        let checked = known.filter(|name| {
+            Tree::HOST.stat(name).is_ok_and(|found| is_same_file(&found, &stat))
+                && self.gate.may_write(&Write { path: name.to_path_buf(), ..write_for(target, intent) })
+        });
+        stat.st_nlink.try_into() == Ok(checked.count())
     }
 
     fn ask_gate(&self, write: Write) -> Result<()> {
@@ -80,6 +99,8 @@ impl Supervisor<'_> {
                 return Err(Errno::XDEV);
             }
             write = self.arrival(caller, &from.path, &stat, write)?;
+            let names = self.own_links.entry((stat.st_dev, stat.st_ino)).or_default();
+            names.extend([from.path.clone(), to.path.clone()]);
         }
         self.ask_gate(write).map(|()| Site::Host)
     }

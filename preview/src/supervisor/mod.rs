@@ -53,6 +53,7 @@ struct Supervisor<'a> {
     network: Option<Arc<Network>>,
     /// Handles on the Unix sockets that a live run has bound on the host.
     own_sockets: Vec<OwnedFd>,
+    own_links: live::OwnLinks,
     opening_fifos: RefCell<OpeningFifos>,
     has_started: bool,
     has_ssh_copies: bool,

@@ -58,6 +58,7 @@ pub(crate) fn run(spec: &Spec, gate: Arc<dyn Gate>, control: &Control) -> Result
                 inner_sockets: Arc::new(inner_sockets),
                 network: None,
                 own_sockets: Vec::new(),
+                own_links: Default::default(),
                 opening_fifos: Default::default(),
                 has_started: false,
                 has_ssh_copies: false,

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use previewexec_policy::effect::{Effect, FileType as Kind};
+use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{FileType, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, Protocol, SocketAddrUnix, SocketFlags, SocketType, sockopt};
@@ -255,7 +256,11 @@ impl Supervisor<'_> {
 
 /// A repeated `connect`, by which some programs poll, must not dial again.
 fn is_connected(socket: &OwnedFd) -> bool {
-    sockopt::socket_type(socket) == Ok(SocketType::STREAM) && rustix::net::getpeername(socket).is_ok()
+    // A stream socket reports a hang-up until a connection has begun.
+    let mut state = [PollFd::new(socket, PollFlags::empty())];
+    sockopt::socket_type(socket) == Ok(SocketType::STREAM)
+        && rustix::event::poll(&mut state, Some(&Default::default())).is_ok()
+        && !state[0].revents().contains(PollFlags::HUP)
 }
 
 fn family(address: &[u8]) -> Option<i32> {
