@@ -23,8 +23,9 @@ data = b"\0" + os.urandom(8 << 20)
 def send():
     stream.sendall(data)
     stream.shutdown(socket.SHUT_WR)
+print(stream.getpeername()[1] == TARGET[1], end=" ")
 threading.Thread(target=send).start()
-print(stream.makefile("rb").read() == data, stream.getpeername()[1] == TARGET[1])"#;
+print(stream.makefile("rb").read() == data)"#;
     connected(&Fixture::new(), &Server::with(echo), program)
         .run()
         .assert_applied()

@@ -115,6 +115,22 @@ fn curl_python_and_node_over_tls() {
 }
 
 #[test]
+fn nodes_own_resolver_and_many_fetches_at_once() {
+    let (fixture, island) = Island::new();
+    fixture.policy("[agents.main]\ndomains = [\"www.test\"]");
+    let program = "const dns = require('dns/promises');
+        (async () => {
+            console.log(await dns.resolve4('other.test'), await dns.resolveSrv('_db._tcp.other.test').catch(e => e.code));
+            const pages = Array.from({length: 50}, () => fetch('http://www.test').then(r => r.text()));
+            console.log(new Set(await Promise.all(pages)));
+        })()";
+    let run = fixture.wrapped(["node", "-e", program]).run();
+    run.assert_code(0).assert_stdout("[ '198.18.0.2' ] ENODATA\nSet(1) { '192.0.2.10' }\n");
+    assert!(run.distortion("dns-record").contains("SRV"));
+    assert!(!island.log(&fixture).contains("other.test"));
+}
+
+#[test]
 fn java() {
     let (fixture, server) = (Fixture::new(), Server::http("hello"));
     fixture.write(
@@ -163,7 +179,7 @@ fn pip_installs_from_a_local_index() {
     );
     let (server, url) = web(&fixture, "http");
     let pip =
-        "PIP_CONFIG_FILE=/dev/null /usr/bin/python3 -m pip install -q --target lib --trusted-host a.test";
+        "PIP_CONFIG_FILE=/dev/null /usr/bin/python3 -Bm pip install -q --target lib --trusted-host a.test";
     refused_then_allowed(&fixture, &format!("{pip} --index-url {url} tiny"), counter(&server));
     assert_eq!(fixture.setup("python3 lib/tiny.py"), "tiny\n");
 }

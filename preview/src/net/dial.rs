@@ -7,6 +7,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use previewexec_policy::effect::{Destination, Host};
+use rustix::net::sockopt;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
@@ -15,6 +16,7 @@ use super::lock;
 /// How long one address has to itself before the next is tried as well (RFC 8305).
 const HEAD_START: Duration = Duration::from_millis(250);
 const LOOKUP_LIFETIME: Duration = Duration::from_secs(30);
+const KEEPALIVE_IDLE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(super) struct Dialer {
@@ -52,6 +54,11 @@ impl Dialer {
     /// The first of the addresses to answer.
     pub async fn connect(&self, destination: &Destination, addresses: &[IpAddr]) -> io::Result<TcpStream> {
         let result = race(alternate_families(addresses), destination.port).await;
+        if let Ok(stream) = &result {
+            // The command's own probes end at the relay, and a NAT forgets a connection that stays idle.
+            let _ = sockopt::set_tcp_keepidle(stream, KEEPALIVE_IDLE);
+            let _ = sockopt::set_socket_keepalive(stream, true);
+        }
         let peer = result.as_ref().ok().and_then(|stream| stream.peer_addr().ok());
         if peer.is_some_and(|peer| !peer.ip().is_loopback()) {
             lock(&self.reached).insert(destination.clone());

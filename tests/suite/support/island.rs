@@ -33,6 +33,6 @@ impl Island {
 
     /// All that the servers have seen so far, an event a line.
     pub fn log(&self, fixture: &Fixture) -> String {
-        fixture.setup("curl -s http://127.0.0.1:9/")
+        fixture.setup("curl -s --noproxy '*' http://127.0.0.1:9/")
     }
 }
