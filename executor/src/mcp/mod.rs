@@ -5,11 +5,14 @@ mod fleet;
 mod requests;
 mod run;
 
+use std::sync::Arc;
+
 use rmcp::handler::server::router::tool::ToolRouter;
-use rmcp::model::{ContentBlock, Implementation, IntoContents, ServerCapabilities, ServerConfig};
+use rmcp::model::{ContentBlock, Implementation, IntoContents, JsonObject, ServerCapabilities, ServerConfig};
 use rmcp::service::ServerInitializeError;
 use rmcp::{Json, ServerHandler, ServiceExt, tool_handler};
-use schemars::JsonSchema;
+use schemars::transform::{RestrictFormats, Transform};
+use schemars::{JsonSchema, Schema};
 use serde::Serialize;
 
 use crate::cli::Console;
@@ -81,7 +84,10 @@ impl Server {
             lease: None,
             ..agent.clone()
         });
-        let tools = Self::run_tools() + Self::request_tools() + Self::fleet_tools();
+        let mut tools = Self::run_tools() + Self::request_tools() + Self::fleet_tools();
+        for tool in tools.map.values_mut().map(|route| &mut route.attr) {
+            tool.output_schema.iter_mut().chain([&mut tool.input_schema]).for_each(keep_standard_formats);
+        }
         Ok(Self { agent, person, questions: approval::OpenQuestions::default(), tools })
     }
 
@@ -91,6 +97,13 @@ impl Server {
     ) -> Result<T> {
         with_context(&self.agent, |context| act(&Fleet::open(context)?)).await
     }
+}
+
+/// Clients warn of each format that they do not know, such as `uint32`.
+fn keep_standard_formats(object: &mut Arc<JsonObject>) {
+    let mut schema = Schema::from(JsonObject::clone(object));
+    RestrictFormats::default().transform(&mut schema);
+    *object = Arc::new(std::mem::take(schema.ensure_object()));
 }
 
 /// Works off the protocol's thread, in a fresh context, so that each call sees the policy as it is now.

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import subprocess
 import tempfile
 import unittest
@@ -88,10 +87,9 @@ class Blocking(InWorkspace, unittest.TestCase):
     def test_output_is_bounded(self):
         whole = self.executor.run("seq 200000").stdout
         cut = self.executor.run("seq 200000", max_output=1000).stdout
-        head, count, tail = re.fullmatch(r"(.*)\n\[(\d+) bytes left out]\n(.*)", cut, re.DOTALL).groups()
-        self.assertLessEqual(len(cut), 1000)
+        head, tail = cut.split("\n[output left out]\n")
+        self.assertEqual(len(cut), 1000)
         self.assertTrue(head and whole.startswith(head) and tail and whole.endswith(tail))
-        self.assertEqual(len(head) + int(count) + len(tail), len(whole))
 
     def test_bad_input_raises_with_its_cause(self):
         policy = self.workspace / "bad.toml"

@@ -103,7 +103,7 @@ impl Client {
     /// Neither the client nor the server may have complained.
     pub fn close(self) {
         let run = self.driver.finish();
-        assert_eq!((run.code, &*run.stderr), (0, ""), "{run}");
+        assert!(run.code == 0 && run.stderr.is_empty(), "exit {}: {:.2000}", run.code, run.stderr);
     }
 
     fn order(&mut self, order: Value) {
