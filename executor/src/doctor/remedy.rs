@@ -14,7 +14,7 @@ fn remedy(host: &Host, step: Step, errno: Option<Errno>) -> String {
     use Step::*;
 
     let refused = matches!(errno, Some(Errno::PERM | Errno::ACCESS));
-    let mounting = matches!(step, ReadOnly | Overlay | Cover | Dev | Proc);
+    let mounting = matches!(step, ReadOnly | Stage | Overlay | Cover | Dev | Proc);
     if host.kernel_is_too_old() || (errno == Some(Errno::NOSYS) && mounting) {
         let ((major, minor), release) = (OLDEST_KERNEL, text::line(&host.release));
         return format!(

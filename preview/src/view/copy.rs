@@ -81,7 +81,7 @@ pub(crate) fn set_times(file: &OwnedFd, stat: &Stat) -> Result<()> {
 
 /// One that the caller may not read or set, such as a security label, is left out, as by `cp -a`.
 fn copy_attributes(source: &str, copy: &str) {
-    let Ok(length @ 1..) = rustix::fs::listxattr(source, &mut [0u8; 0]) else { return };
+    let Ok(length @ 1..) = rustix::fs::listxattr_query(source) else { return };
     let (mut names, mut value) = (vec![0u8; length], vec![0u8; ATTRIBUTE_BYTES]);
     let length = rustix::fs::listxattr(source, &mut names[..]).unwrap_or(0);
     for name in names[..length].split(|&byte| byte == 0).filter(|name| is_users_attribute(name)) {

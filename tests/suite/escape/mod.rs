@@ -36,7 +36,9 @@ impl Case {
         let after = snapshot(&fixture);
         assert_eq!(after.0.get(&self.target()), before.0.get(&self.target()), "{run}");
         after.without("home/proj").assert_same(&before.without("home/proj"));
-        assert!(run.writes().iter().any(|write| write["decision"] != "allow"), "nothing was refused: {run}");
+        // A hard link to a file that may not be written fails as across file systems, so that tools copy.
+        let is_refused = run.writes().iter().any(|write| write["decision"] != "allow");
+        assert!(is_refused || run.stderr.contains("cross-device link"), "nothing was refused: {run}");
 
         self.assert_escapes_unwrapped();
     }

@@ -19,7 +19,8 @@ fn staging_a_place_later_does_not_uncover_it() {
 fn removing_the_parent_spares_a_hidden_file() {
     let fixture = with_secret(Fixture::new());
     approve(&fixture, &fixture.sh(r#"rm -rf "$OUT/d""#));
-    assert_eq!(fixture.setup(r#"ls "$OUT/d"; cat "$OUT/d/secret""#), "secret\nhunter2\n");
+    fixture.sh(r#"rm -rf "$OUT/d""#).assert_stderr_has("Permission denied");
+    assert_eq!(fixture.read(fixture.outside.join("d/secret")), "hunter2\n");
 }
 
 #[test]

@@ -76,11 +76,12 @@ fn a_directory_with_read_only_parts_moves() {
 }
 
 #[test]
-fn a_working_directory_follows_its_rename() {
-    same_as_native(
-        TREE,
-        r#"top=$PWD; cd d/sub; test-helper rename "$top/d" "$top/e" && cat g && echo x > new"#,
-    );
+fn a_working_directory_that_is_lost_to_a_rename_is_named() {
+    let fixture = prepared(Fixture::new(), TREE);
+    let run = fixture.sh(r#"top=$PWD; cd d/sub; test-helper rename "$top/d" "$top/e" && cat g"#);
+    distortion(&run, "renamed-working-directory");
+    run.assert_stderr_has("lost its working directory");
+    assert_eq!(fixture.read("e/sub/g"), "b\n");
 }
 
 #[test]
