@@ -98,12 +98,15 @@ fn supervised(spec: &Spec, passed: &Passed, landlock_guards_sockets: bool) -> Ve
     let sees_reads = spec.route != Route::Fast || spec.guard_reads;
     let opening = |argument| if sees_reads { When::Always } else { When::AnyBit { argument, bits: WRITING } };
     let asks_to_write = |argument| When::AnyBit { argument, bits: libc::W_OK as u32 };
+    let own_mounts = When::AnyBit { argument: 0, bits: libc::CLONE_NEWNS as u32 };
     let mut calls = vec![
         (libc::SYS_openat, opening(2)),
         (libc::SYS_faccessat, asks_to_write(2)),
         (libc::SYS_faccessat2, asks_to_write(2)),
         (libc::SYS_sendto, When::NotNull { argument: 4 }),
         (libc::SYS_listen, When::Always),
+        (libc::SYS_clone, own_mounts),
+        (libc::SYS_unshare, own_mounts),
         (libc::SYS_kill, When::Equals { argument: 0, value: 0 }),
     ];
     #[cfg(target_arch = "x86_64")]

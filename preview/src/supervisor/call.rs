@@ -179,6 +179,7 @@ pub(super) fn decode(caller: Caller, data: &libc::seccomp_data) -> Result<Call> 
         libc::SYS_socket => Call::Socket(SocketCall::Make { kind: b as i32, pair: None }),
         libc::SYS_socketpair => Call::Socket(SocketCall::Make { kind: b as i32, pair: Some(d) }),
         libc::SYS_kill => Call::SignalOwnGroup(b as i32),
+        libc::SYS_clone | libc::SYS_unshare => Call::Mount,
         _ if MOUNTING.contains(&number) => Call::Mount,
         _ => return Err(Errno::NOSYS),
     })

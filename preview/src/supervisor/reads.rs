@@ -29,7 +29,7 @@ impl Supervisor<'_> {
         if !open.flags.contains(OFlags::PATH) {
             self.admit_read(&target)?;
         }
-        if target.is_directory() {
+        if target.is_directory() && open.flags.intersects(OFlags::PATH | OFlags::DIRECTORY) {
             self.before_holding(caller, &target, false);
         } else if target.path.as_os_str() == "/etc/ssh/ssh_config"
             && !self.view.ids.is_root()
@@ -123,10 +123,8 @@ impl Supervisor<'_> {
         if is_objects && self.view.is_staged(directory) && is_cloning() {
             for path in self.view.tree.list(directory).into_iter().flatten().map(|name| directory.join(name))
             {
-                if let Ok(stat) = self.view.tree.stat(&path) {
-                    // After a failure the link fails too, and git copies the object.
-                    let _ = self.view.stand_in_for(&path, &stat).and_then(|()| self.view.copy_up(&path));
-                }
+                // After a failure the link fails too, and git copies the object.
+                let _ = self.view.make_linkable(&path);
             }
         }
     }

@@ -75,6 +75,14 @@ impl Resolver {
         self.directories = HashSet::new();
     }
 
+    /// Looks again at the way to a directory that has just been staged.
+    pub(super) fn revisit(&mut self, view: &View, directory: &Path) {
+        let staged: Vec<_> = directory.ancestors().take_while(|above| view.is_staged(above)).collect();
+        for above in staged.into_iter().rev() {
+            view.tree.stat(above).iter().for_each(|stat| self.remember(view, above, stat));
+        }
+    }
+
     pub(super) fn is_beneath_foreign(&self, directory: &Path) -> bool {
         !self.foreign.is_empty() && directory.ancestors().any(|above| self.foreign.contains(above))
     }
@@ -103,6 +111,7 @@ impl Resolver {
             if !kind(&stat).is_dir() {
                 return Err(Errno::NOTDIR);
             }
+            self.revisit(view, &start);
             self.remember(view, &start, &stat);
         }
         Ok(self.walk(view, caller, start, text, at.follow))

@@ -249,7 +249,8 @@ impl Supervisor<'_> {
             Intent::Create(_) | Intent::Replace(_) | Intent::Remove => false,
             Intent::Modify { .. } => target.kind() != Some(FileType::Fifo),
             Intent::MoveAway => !target.is_directory(),
-            Intent::Share | Intent::Metadata { .. } => true,
+            Intent::Metadata { .. } => true,
+            Intent::Share => return self.view.make_linkable(&target.path),
         };
         target
             .stat
@@ -295,8 +296,7 @@ impl Supervisor<'_> {
         self.view.stage(directory)?;
         // Foreign directories that were seen before now need stand-ins.
         self.resolver.forget_all();
-        // If this fails, so does a later write there, which is then reported.
-        let _ = self.view.raise_directory(directory);
+        self.resolver.revisit(&self.view, directory);
         Ok(())
     }
 

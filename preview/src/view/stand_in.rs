@@ -93,13 +93,31 @@ impl View {
     }
 
     /// A change of nothing is enough.
-    pub(crate) fn copy_up(&self, path: &Path) -> Result<()> {
+    fn copy_up(&self, path: &Path) -> Result<()> {
         let handle = self.tree.handle(path)?;
         let stat = rustix::fs::fstat(&handle)?;
         match kind(&stat) {
             FileType::Symlink => rustix::fs::chownat(&handle, c"", None, None, AtFlags::EMPTY_PATH),
             _ => rustix::fs::chmod(path_to(&handle), permissions(&stat)),
         }
+    }
+
+    /// A copied-up file keeps its old inode number for as long as the overlay remembers it, while a new
+    /// link to it shows the copy's. Naming it afresh makes the two agree.
+    pub(crate) fn make_linkable(&self, path: &Path) -> Result<()> {
+        let stat = self.tree.stat(path)?;
+        self.stand_in_for(path, &stat)?;
+        let upper = self.layer_of(path).map(|layer| Tree::HOST.stat(&layer.upper_path(path)));
+        let shown = self.tree.stat(path)?.st_ino;
+        if kind(&stat).is_dir() || upper.is_none_or(|upper| upper.is_ok_and(|upper| upper.st_ino == shown)) {
+            return Ok(());
+        }
+        let ((directory, name), passing) = (self.tree.entry(path)?, passing_name()?);
+        without_trace_in(&directory, || {
+            rustix::fs::linkat(&directory, name, &directory, &passing, AtFlags::empty())?;
+            rustix::fs::unlinkat(&directory, name, AtFlags::empty())?;
+            rustix::fs::renameat(&directory, &passing, &directory, name)
+        })
     }
 
     /// Lets the staged entry at `path` be changed, if it is foreign.
