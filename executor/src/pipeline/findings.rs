@@ -82,14 +82,18 @@ impl Findings {
             .tripped
             .iter()
             .map(move |(effect, ruling)| judge(Cow::Borrowed(effect), ruling.clone(), false));
-        let staged = self.changes.iter().flat_map(Changes::writes).map(move |staged| {
+        let writes = self.changes.iter().flat_map(Changes::writes);
+        let staged = writes.filter(|staged| !self.permissions.drops(&staged.write)).map(move |staged| {
             let ruling = check(&self.permissions, &staged.write);
             let effect = Cow::Owned(Effect::Write(staged.write));
             Judged { is_staged: true, is_implied: staged.implied, ..judge(effect, ruling, false) }
         });
-        let attempts = self.attempts.iter().map(move |Attempt { effect, refused }| {
-            judge(Cow::Borrowed(effect), check(&self.permissions, effect), *refused)
-        });
+        let is_dropped = |attempt: &Attempt| matches!(&attempt.effect, Effect::Write(write) if self.permissions.drops(write));
+        let attempts = self.attempts.iter().filter(move |attempt| !is_dropped(attempt)).map(
+            move |Attempt { effect, refused }| {
+                judge(Cow::Borrowed(effect), check(&self.permissions, effect), *refused)
+            },
+        );
         tripped.chain(staged).chain(attempts)
     }
 

@@ -79,6 +79,10 @@ impl Run {
                 self.findings.scan(&stage, !exited || !observed.ended.is_empty())?;
                 let found = self.findings.changes.as_ref().map(|changes| changes.distortions().to_vec());
                 self.note(&found.unwrap_or_default());
+                if self.findings.changes.iter().any(|changes| !self.lander().dropped(changes).is_empty()) {
+                    let detail = "Python's bytecode outside the write scope is left out; it is compiled again on import";
+                    self.note(&[Distortion::new("bytecode-dropped", detail)]);
+                }
             }
         }
         match (observed.ending, stopped) {

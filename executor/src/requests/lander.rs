@@ -1,11 +1,12 @@
 //! Applies a checked stage, straight after its run or once it is approved.
 
 use std::cell::Cell;
+use std::collections::HashSet;
 use std::io::{self, IsTerminal, Write as _};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use previewexec_policy::effect::{FileType, Write};
-use previewexec_policy::{Decision, List, Permissions, Rule, RuleSet, check};
+use previewexec_policy::{BYTECODE_DIRECTORY, Decision, List, Permissions, Rule, RuleSet, check};
 use previewexec_preview::stage::Changes;
 
 use crate::apply::{self, Claim, Kept, Landing, Progress};
@@ -24,16 +25,21 @@ pub(crate) struct Lander<'a> {
 
 impl Lander<'_> {
     pub fn land(&self, claim: &Claim, changes: &Changes) -> Result<Landing> {
-        let landing = self.with_options(None, |options| claim.apply(changes, options))?;
+        let dropped = self.dropped(changes);
+        let is_dropped = |path: &Path| dropped.contains(path);
+        let exclude = (!dropped.is_empty()).then_some(&is_dropped as &dyn Fn(&Path) -> bool);
+        let landing = self.with_options(exclude, |options| claim.apply(changes, options))?;
         self.remember(&landing, self.temporary_entries(changes));
         Ok(landing)
     }
 
     /// `exclusions` are absolute globs of paths to leave out.
     pub fn land_kept(&self, kept: Kept, digest: &str, exclusions: &[String]) -> Result<Landing> {
-        let is_excluded = self.matcher(exclusions)?;
+        let (is_named, dropped) = (self.matcher(exclusions)?, self.dropped(kept.changes()));
+        let is_excluded = |path: &Path| dropped.contains(path) || is_named(path);
         let entries: Vec<Write> = self.temporary_entries(kept.changes()).collect();
-        let exclude = (!exclusions.is_empty()).then_some(&is_excluded as &dyn Fn(&Path) -> bool);
+        let exclude =
+            (exclusions.len() + dropped.len() > 0).then_some(&is_excluded as &dyn Fn(&Path) -> bool);
         let landing = self.with_options(exclude, |options| kept.apply(digest, options))?;
         self.remember(&landing, entries.into_iter().filter(|write| !is_excluded(&write.path)));
         Ok(landing)
@@ -54,6 +60,13 @@ impl Lander<'_> {
             }
         }
         Ok(())
+    }
+
+    /// The writes that nobody was asked about, since the policy leaves them out.
+    pub fn dropped(&self, changes: &Changes) -> HashSet<PathBuf> {
+        let may_have_any = changes.ids().any(|id| changes.name(id) == BYTECODE_DIRECTORY);
+        let writes = changes.writes().take_while(|_| may_have_any).map(|staged| staged.write);
+        writes.filter(|write| self.permissions.drops(write)).map(|write| write.path).collect()
     }
 
     fn matcher(&self, globs: &[String]) -> Result<impl Fn(&Path) -> bool + use<>> {

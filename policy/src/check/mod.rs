@@ -11,6 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 pub use read::Hiding;
 use ruling::fixed;
 pub use ruling::{Decision, Ground, Ruling, Subject, Verdict};
+pub use write::BYTECODE_DIRECTORY;
 
 use crate::Permissions;
 use crate::defaults::system::is_incidental_socket;

@@ -13,7 +13,10 @@ use crate::pattern::PathPattern;
 use crate::permissions::Mode;
 use crate::places::{Places, as_path, beneath, is_within, join};
 use crate::rules::{Entry, Item};
-use crate::{List, TempOwner};
+use crate::{List, Permissions, TempOwner};
+
+/// Only writes in a directory of this name can be [dropped](Permissions::drops).
+pub const BYTECODE_DIRECTORY: &str = "__pycache__";
 
 /// One path that a write changes. A rename has two.
 #[derive(Clone, Copy)]
@@ -255,6 +258,28 @@ impl Judge<'_> {
         let is_root = |rule: &PathPattern| is_within(rule.base(), path);
         (is_followed && self.write_roots().any(is_root))
             .then(|| fixed!(Protected, "protected by default: it replaces the root of a write scope"))
+    }
+}
+
+impl Permissions {
+    /// Whether this write is to be left out, in place of escalating. Python compiles what it
+    /// imports wherever it can write, and does as well without; applied, the bytecode would run later.
+    pub fn drops(&self, write: &Write) -> bool {
+        let cache = match (&write.kind, write.after) {
+            (WriteKind::Create, Some(FileType::Directory)) => Some(&*write.path),
+            (WriteKind::Create | WriteKind::Modify, Some(FileType::File)) => {
+                // It writes `NAME.pyc.NUMBER` first.
+                let is_bytecode =
+                    write.path.file_name().is_some_and(|name| name.to_string_lossy().contains(".pyc"));
+                write.path.parent().filter(|_| is_bytecode)
+            }
+            _ => None,
+        };
+        let package = cache.filter(|cache| cache.ends_with(BYTECODE_DIRECTORY)).and_then(Path::parent);
+        package.is_some_and(|package| {
+            super::check(self, write).ground == Ground::OutsideScope
+                && self.policy().site().locate(package).exists
+        })
     }
 }
 

@@ -117,3 +117,21 @@ fn temporary_entries_belong_to_the_agent_whose_run_made_them() {
     run("one", "echo c >> file").assert_escalated();
     run("one", "rm -r dir").assert_applied();
 }
+
+#[test]
+fn bytecode_outside_the_scope_is_left_out_and_raises_no_request() {
+    let fixture = Fixture::new();
+    fixture.write(fixture.outside.join("module.py"), "");
+    let import = r#"PYTHONPATH="$OUT" python3 -c 'import module'"#;
+    let run = fixture.sh(&format!("{import}; touch inside"));
+    assert_eq!(run.assert_applied().report()["distortions"][0]["cause"], "bytecode-dropped");
+    fixture.live(import).assert_code(0);
+
+    let run = fixture.sh(&format!("{import}; mkdir ~/copy; cp -r \"$OUT\"/* ~/copy"));
+    fixture.cli(["approve", run.assert_escalated().request_id(), "--by", "owner"]).assert_code(0);
+    assert_eq!(
+        fixture.setup(r#"ls . "$OUT" ~/copy | grep -v :"#),
+        "inside\n\n__pycache__\nmodule.py\n\nmodule.py\n"
+    );
+    fixture.sh(r#"mkdir "$OUT/__pycache__"; touch "$OUT/__pycache__/other""#).assert_escalated();
+}
