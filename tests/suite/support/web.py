@@ -26,7 +26,9 @@ class Handler(http.server.SimpleHTTPRequestHandler):
             "CONTENT_TYPE": self.headers.get("Content-Type", ""),
         }
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        answer = subprocess.run(["git", "http-backend"], input=body, env=env, stdout=subprocess.PIPE, check=True)
+        answer = subprocess.run(
+            ["git", "http-backend"], input=body, env=env, stdout=subprocess.PIPE, check=True
+        )
         length = len(answer.stdout.partition(b"\r\n\r\n")[2])
         self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n%b" % (length, answer.stdout))
 
