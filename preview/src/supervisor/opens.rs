@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use previewexec_policy::effect::FileType as Kind;
-use rustix::fs::{FileType, Mode, OFlags};
+use rustix::fs::{FileType, Mode, OFlags, Stat};
 use rustix::io::{Errno, Result};
 
 use super::call::Open;
@@ -15,10 +15,12 @@ use super::resolve::{Ending, Target};
 use super::writes::{Intent, Site};
 use super::{Supervisor, perform};
 use crate::view::parent_of;
-use crate::view::tree::{Tree, kind, path_to};
+use crate::view::tree::{Tree, kind, path_to, permissions};
 
 /// How long a FIFO that predates the run may go without a reader inside the sandbox.
 const READER_PATIENCE: Duration = Duration::from_secs(2);
+
+const OWNER_ACCESS: Mode = Mode::RUSR.union(Mode::WUSR);
 
 impl Supervisor<'_> {
     pub(super) fn open(&mut self, caller: Caller, open: Open) -> Result<Reply> {
@@ -37,6 +39,9 @@ impl Supervisor<'_> {
             self.admit_read(&target)?;
         }
         let site = self.site_for_open(caller, &target, &open)?;
+        if site != Site::Host && self.inherits_foreign_group(&target, &open) {
+            return self.create_then_restrict(caller, &target, open);
+        }
         match site {
             Site::Kernel if !self.spec.guard_reads => Ok(Reply::Resume),
             // The caller falls back on `openat`, whose rules the supervisor can follow.
@@ -44,6 +49,27 @@ impl Supervisor<'_> {
             Site::Kernel | Site::View => self.open_in_view(caller, &target, open),
             Site::Host => self.open_in(Tree::HOST, caller, &target, open),
         }
+    }
+
+    /// An overlay opens a new file a second time, by a privilege that fails on one with an unmapped group.
+    /// That matters if its mode forbids the access, as for git's objects.
+    fn inherits_foreign_group(&self, target: &Target, open: &Open) -> bool {
+        let passes_on =
+            |stat: Stat| permissions(&stat).contains(Mode::SGID) && !self.view.ids.maps_group(stat.st_gid);
+        open.flags.contains(OFlags::CREATE)
+            && !open.mode.contains(OWNER_ACCESS)
+            && target.stat.is_err()
+            && self.view.is_staged(&target.path)
+            && self.view.tree.stat(parent_of(&target.path)).is_ok_and(passes_on)
+    }
+
+    fn create_then_restrict(&self, caller: Caller, target: &Target, open: Open) -> Result<Reply> {
+        let lent = OWNER_ACCESS - open.mode;
+        let reply = self.open_in_view(caller, target, Open { mode: open.mode | lent, ..open })?;
+        if let Reply::Opened { file, .. } = &reply {
+            rustix::fs::fchmod(file, permissions(&rustix::fs::fstat(file)?) - lent)?;
+        }
+        Ok(reply)
     }
 
     fn site_for_open(&mut self, caller: Caller, target: &Target, open: &Open) -> Result<Site> {

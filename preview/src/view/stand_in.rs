@@ -42,8 +42,9 @@ impl View {
 
     fn declare_stand_in(&self, upper: &Path, host: &Stat, mode: Mode) -> Result<()> {
         let handle = Tree::HOST.handle(upper)?;
-        // An overlay has no power over files that inherit an unmapped group. Apply gives them the real one.
-        rustix::fs::chownat(&handle, c"", None, Some(Gid::from_raw(self.ids.gid)), AtFlags::EMPTY_PATH)?;
+        // Only from outside, and only for one of the caller's groups. New files inherit it, as on the host.
+        let _ =
+            rustix::fs::chownat(&handle, c"", None, Some(Gid::from_raw(host.st_gid)), AtFlags::EMPTY_PATH);
         if kind(host) != FileType::Symlink {
             rustix::fs::chmod(path_to(&handle), mode)?;
         }
