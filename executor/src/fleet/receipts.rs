@@ -4,11 +4,12 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use previewexec_policy::authority::Actor;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Fleet;
-use crate::ledger::{Record, Select, View};
+use super::{Fleet, compound};
+use crate::ledger::{Record, View};
 use crate::report::{Decision, Effect, Kind};
 use crate::{Report, Result, text};
 
@@ -45,7 +46,7 @@ impl Record for Receipt {
     }
 
     fn topic(&self) -> String {
-        self.report.workspace.clone().unwrap_or_default()
+        compound(&[self.report.workspace.as_deref().unwrap_or_default(), &self.report.agent])
     }
 }
 
@@ -101,15 +102,14 @@ impl Fleet {
     /// The newest receipts that the caller may see, newest first.
     pub fn receipts(&self, limit: usize, all_workspaces: bool) -> Result<Vec<Receipt>> {
         self.ledger.fold()?;
-        let workspace = text::unicode(self.context.workspace());
-        let topic = (!(all_workspaces && self.sees_all())).then_some(workspace.as_str());
-        let mut page = Select { topic, newest: Some(PAGE), ..Select::default() };
+        let topics = self.ledger.read(|view| self.receipt_topics(view, all_workspaces))?;
+        let mut before = i64::MAX;
         let (mut found, mut ids, mut is_visible) = (Vec::new(), HashSet::new(), HashMap::new());
         while found.len() < limit {
-            let entries = self.ledger.read(|view| view.entries::<Receipt>(page))?;
-            let Some(oldest) = entries.first() else { break };
-            page.before = Some(oldest.seq);
-            for receipt in entries.into_iter().rev().map(|entry| entry.record) {
+            let entries = self.ledger.read(|view| view.newest::<Receipt>(&topics, before, PAGE))?;
+            let Some(oldest) = entries.last() else { break };
+            before = oldest.seq;
+            for receipt in entries.into_iter().map(|entry| entry.record) {
                 let caller = (receipt.report.agent.clone(), receipt.lease.clone());
                 if !is_visible.contains_key(&caller) {
                     is_visible
@@ -124,6 +124,22 @@ impl Fleet {
         Ok(found)
     }
 
+    /// Narrows the search to the agents whose receipts the caller could see.
+    fn receipt_topics(&self, view: &View, all_workspaces: bool) -> Result<Vec<String>> {
+        let start = compound(&[&text::unicode(self.context.workspace()), ""]);
+        let mut topics =
+            view.topics::<Receipt>(if all_workspaces && self.sees_all() { "" } else { &start })?;
+        if !self.sees_all() {
+            let (graph, holders) = (self.graph(view)?, view.holders(&self.workspace, true)?);
+            topics.retain(|topic| {
+                let named = Actor::named(&topic[start.len()..]);
+                let namesakes = holders.iter().filter(|holder| holder.agent == named.agent);
+                namesakes.chain([&named]).any(|other| self.actor.oversees(other, &graph))
+            });
+        }
+        Ok(topics)
+    }
+
     /// The latest receipt of a run that the caller may see, by its id or the start of it.
     pub fn receipt(&self, id: &str) -> Result<Option<Receipt>> {
         self.ledger.fold()?;
@@ -135,7 +151,7 @@ impl Fleet {
 
     fn sees_receipt(&self, view: &View, receipt: &Receipt) -> Result<bool> {
         Ok(self.sees_all()
-            || (receipt.topic() == text::unicode(self.context.workspace())
+            || (receipt.report.workspace == Some(text::unicode(self.context.workspace()))
                 && self.actor.oversees(
                     &view.actor(&receipt.report.agent, receipt.lease.as_deref())?,
                     &self.graph(view)?,

@@ -130,19 +130,27 @@ impl Fleet {
         writer.case(&id)
     }
 
+    /// A lease has only what it was issued and what its issuers have, so there the rule goes to the
+    /// topmost of those, if no ancestor covers the request.
     fn mending_diff(&self, request: &Request, scope: &Scope) -> String {
-        let amended = self.context.config.amended(Table::Agent(&request.agent), &scope.rules(), "");
-        match amended.ok().filter(|_| request.options.contains(&Choice::ApproveAlways)) {
-            Some(Amended { path, old, new }) if old != new => {
-                let name = self.context.display(&path);
-                TextDiff::from_lines(&old, &new).unified_diff().header(&name, &name).to_string()
-            }
-            _ => format!(
-                "# No rule under [agents] allows this: {}.\n\
-                 # Lift what protects it, or issue the lease with a scope that holds it.\n",
-                text::line(scope.shortened(self.policy().places()).in_words(10))
-            ),
+        let shown = scope.shortened(self.policy().places());
+        if !request.options.contains(&Choice::ApproveAlways) && scope.is_protected(&self.permissions) {
+            return format!("# Take out the rule that protects this: {}.\n", text::line(shown.in_words(10)));
         }
+        let writes = shown.write.iter().map(|glob| format!(" --write {}", text::word(glob)));
+        let flags: String = writes
+            .chain(shown.domains.iter().map(|host| format!(" --domain {}", text::word(host))))
+            .collect();
+        let advice =
+            self.lease().filter(|_| !flags.is_empty()).map(|_| format!("# Add to `lease issue`:{flags}\n"));
+        let topmost = self.actor.lineage().last().filter(|_| advice.is_none() || request.eligible.is_empty());
+        let amended = topmost
+            .and_then(|agent| self.context.config.amended(Table::Agent(agent), &scope.rules(), "").ok());
+        let diff = amended.map(|Amended { path, old, new }| {
+            let name = self.context.display(&path);
+            TextDiff::from_lines(&old, &new).unified_diff().header(&name, &name).to_string()
+        });
+        advice.into_iter().chain(diff).collect()
     }
 
     fn announce(&self, mut case: Case) -> Case {

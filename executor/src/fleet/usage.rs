@@ -5,7 +5,7 @@ use previewexec_policy::authority::{Actor, Ended, Graph, Principal, Scope};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Fleet;
+use super::{Fleet, bad_value};
 use crate::{Error, Result};
 
 /// How much of a cap is used.
@@ -41,7 +41,9 @@ pub struct LeaseView {
     /// Seconds since it was issued.
     pub wall_clock: Usage,
     /// What it was given by name. Without write scopes, it has those that the policy gives its agent.
-    pub capabilities: Scope,
+    pub scope: Scope,
+    /// Every rule of the lease or the policy that gives it something. Its parent's still bound them.
+    pub capabilities: Vec<String>,
     /// It may promote notes to the shared namespace.
     pub promote_notes: bool,
     /// It reads untrusted input, so it can neither dispatch nor issue leases.
@@ -104,7 +106,8 @@ impl Fleet {
             issuer: lease.issuer,
             parent: lease.parent,
             workspace: lease.workspace,
-            capabilities: lease.scope,
+            scope: lease.scope,
+            capabilities: holder.capabilities(self.policy()).map_err(bad_value)?,
             issued_at: lease.issued_at,
             expires_at: lease.expires_at,
         })

@@ -22,12 +22,9 @@ pub struct Select<'a> {
     pub topic: Option<&'a str>,
     /// Only those with a greater `seq`.
     pub after: i64,
-    /// Only those with a smaller `seq`.
-    pub before: Option<i64>,
+
     /// Only those appended since.
     pub since: Option<Timestamp>,
-    /// Only this many, the newest.
-    pub newest: Option<u32>,
 }
 
 impl<'a> Select<'a> {
@@ -68,15 +65,35 @@ impl View<'_> {
 
     /// Oldest first.
     pub fn entries<R: Record>(&self, select: Select) -> Result<Vec<Entry<R>>> {
-        let Select { topic, after, before, since, newest } = select;
-        let (since, newest) =
-            (since.map_or(i64::MIN, |at| at.as_millisecond()), newest.map_or(-1, i64::from));
+        let Select { topic, after, since } = select;
         let by_topic = if topic.is_some() { "topic = ?2" } else { "?2 IS NULL" };
-        let rest = format!("{by_topic} AND seq > ?3 AND seq < ?4 AND at >= ?5 ORDER BY seq DESC LIMIT ?6");
-        let mut found =
-            self.query(&rest, params![R::KIND, topic, after, before.unwrap_or(i64::MAX), since, newest])?;
-        found.reverse();
-        Ok(found)
+        let since = since.map_or(i64::MIN, |at| at.as_millisecond());
+        self.query(
+            &format!("{by_topic} AND seq > ?3 AND at >= ?4 ORDER BY seq"),
+            params![R::KIND, topic, after, since],
+        )
+    }
+
+    /// The topics that start like this. It costs one step for each, however many entries they have.
+    pub fn topics<R: Record>(&self, start: &str) -> Result<Vec<String>> {
+        let mut statement =
+            self.0.prepare_cached("SELECT min(topic) FROM entries WHERE kind = ?1 AND topic > ?2")?;
+        let mut topics: Vec<String> = Vec::new();
+        loop {
+            let last = topics.last().map_or(start, String::as_str);
+            match statement.query_row([R::KIND, last], |row| row.get::<_, Option<String>>(0))? {
+                Some(topic) if topic.starts_with(start) => topics.push(topic),
+                _ => return Ok(topics),
+            }
+        }
+    }
+
+    /// The newest entries under any of these topics with a `seq` below `before`, newest first.
+    pub fn newest<R: Record>(&self, topics: &[String], before: i64, limit: u32) -> Result<Vec<Entry<R>>> {
+        let rest = "seq IN (SELECT seq FROM entries INDEXED BY by_topic
+                WHERE kind = ?1 AND topic IN (SELECT value FROM json_each(?2)) AND seq < ?3 ORDER BY seq DESC LIMIT ?4)
+            ORDER BY seq DESC";
+        self.query(rest, params![R::KIND, serde_json::json!(topics).to_string(), before, limit])
     }
 
     /// Oldest first.

@@ -1,7 +1,7 @@
 //! An agent as it acts: under a chain of leases, or under the policy alone.
 
 use super::{Chain, Graph, Lease, Principal, Scope};
-use crate::{BadValue, Permissions, Policy};
+use crate::{BadValue, List, Permissions, Policy};
 
 /// An agent, and the leases that it acts under.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,6 +67,17 @@ impl Actor {
         let own = self.chain.own().is_some_and(|lease| lease.promotes_notes)
             || policy.fleet().promote_notes.contains(&self.agent);
         own && self.issuer().is_none_or(|issuer| issuer.may_promote_notes(policy))
+    }
+
+    /// The rules that give it something, in words. Its issuer's permissions still bound each.
+    pub fn capabilities(&self, policy: &Policy) -> Result<Vec<String>, BadValue> {
+        let own = self.permissions(policy)?.own;
+        let lists = [List::Write, List::Read, List::Domains, List::Sockets];
+        let entries =
+            lists.into_iter().flat_map(|list| own.given.list(list).iter().chain(own.declared.list(list)));
+        let mut rules: Vec<String> = entries.map(|entry| entry.reason.to_string()).collect();
+        rules.dedup();
+        Ok(rules)
     }
 
     /// What it may do by itself, runtime grants aside: never more than its issuer.

@@ -214,6 +214,14 @@ impl Evidence {
 }
 
 impl Scope {
+    /// Whether it names something that only a person may approve.
+    pub fn is_protected(&self, permissions: &Permissions) -> bool {
+        self.rules()
+            .iter()
+            .filter_map(|rule| probe(permissions, rule))
+            .any(|ruling| ruling.ground == crate::Ground::Protected)
+    }
+
     /// What like requests have in common: the directories of their paths, and all else as it is.
     pub fn template(&self, places: &Places) -> Self {
         let widen = |rule: Rule| {

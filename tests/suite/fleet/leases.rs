@@ -153,6 +153,7 @@ fn tokens_count_against_ancestors_and_no_child_raises_a_cap() {
         "fan-out       2 of 16",
         "tokens        60 of 100",
         "of 1h",
+        "capabilities  [agents.lead] write = [\"src/**\"]",
     ] {
         shown.assert_stdout_has(line);
     }

@@ -115,3 +115,24 @@ fn the_fifth_like_request_is_flagged_with_a_diff_that_mends_it_and_approves_noth
     fixture.setup("patch ~/.config/previewexec/policy.toml ~/mend.diff");
     fixture.work("--agent=api", "touch docs/7.md").assert_applied();
 }
+
+#[test]
+fn the_mend_for_a_lease_names_its_flags_and_widens_its_root() {
+    let fixture = team("");
+    let helper = fixture.lease(&fixture.lease(PERSON, "lead"), "helper");
+    let mend = |words: &str| {
+        let fifth = [words; 5].map(|words| fixture.ask(&helper, words))[4].clone();
+        fifth["wrong_template"]["policy_diff"].as_str().unwrap().to_owned()
+    };
+    assert_eq!(mend("--write=src/web"), "# Add to `lease issue`: --write src/web\n");
+    assert!(mend("--write=migrations/1").starts_with("# Take out the rule that protects"));
+    fixture.write("~/mend.diff", mend("--domain=a.test"));
+    fixture.setup(
+        "grep -q -e '--domain a.test' ~/mend.diff; patch ~/.config/previewexec/policy.toml ~/mend.diff",
+    );
+    fixture.checks(
+        &fixture.lease(&fixture.lease(PERSON, "lead"), "next --domain=a.test"),
+        "--connect a.test:443",
+        0,
+    );
+}

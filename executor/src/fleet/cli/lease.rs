@@ -103,7 +103,7 @@ pub fn run(context: &Context, Arguments { action, format }: Arguments, console: 
         // A holder may still learn why its lease ended, and its last tokens still count.
         Action::Inspect { handle } => {
             let lease = Fleet::identify(context)?.inspect_lease(handle.as_deref())?;
-            format.show(console, &lease, describe(&lease, places))
+            format.show(console, &lease, describe(&lease))
         }
         Action::Charge { handle, tokens } => {
             let lease = Fleet::identify(context)?.charge(handle.as_deref(), tokens)?;
@@ -115,14 +115,7 @@ pub fn run(context: &Context, Arguments { action, format }: Arguments, console: 
             let rows = leases.iter().map(|lease| {
                 let agent = format!("{}{}", "  ".repeat(lease.depth.used as usize), lease.agent);
                 let (tokens, expiry) = (usage(lease.tokens), moment(lease.expires_at));
-                [
-                    lease.id.clone(),
-                    agent,
-                    state(lease).to_owned(),
-                    tokens,
-                    expiry,
-                    capabilities(lease, places),
-                ]
+                [lease.id.clone(), agent, state(lease).to_owned(), tokens, expiry, scope(lease, places)]
             });
             format.show(
                 console,
@@ -148,17 +141,25 @@ pub(in crate::fleet) fn span(seconds: u64) -> String {
     format!("{:#}", SignedDuration::try_from(Duration::from_secs(seconds)).unwrap_or(SignedDuration::MAX))
 }
 
-pub(in crate::fleet) fn capabilities(lease: &LeaseView, places: &Places) -> String {
-    let phrases = [
-        Some(lease.capabilities.shortened(places).in_words(usize::MAX)).filter(|words| !words.is_empty()),
-        lease.capabilities.write.is_empty().then(|| "write no scope of its own".to_owned()),
-        lease.promote_notes.then(|| "promote notes".to_owned()),
-        lease.untrusted_input.then(|| "not dispatch, as it reads untrusted input".to_owned()),
+fn capabilities(lease: &LeaseView) -> Vec<&str> {
+    let marks = [
+        (lease.capabilities.is_empty(), "no write scope"),
+        (lease.promote_notes, "promotes notes"),
+        (lease.untrusted_input, "reads untrusted input"),
     ];
-    phrases.into_iter().flatten().collect::<Vec<_>>().join("; ")
+    let marks = marks.into_iter().filter_map(|(applies, mark)| applies.then_some(mark));
+    lease.capabilities.iter().map(String::as_str).chain(marks).collect()
 }
 
-fn describe(lease: &LeaseView, places: &Places) -> Vec<String> {
+/// On one line, and briefly.
+pub(in crate::fleet) fn scope(lease: &LeaseView, places: &Places) -> String {
+    match lease.scope.write.is_empty() {
+        true => text::clip(capabilities(lease).join("; "), 100),
+        false => lease.scope.shortened(places).in_words(3),
+    }
+}
+
+fn describe(lease: &LeaseView) -> Vec<String> {
     let Usage { used, allowed } = lease.wall_clock;
     let fields = [
         ("lease", format!("{} ({})", lease.id, state(lease))),
@@ -170,8 +171,9 @@ fn describe(lease: &LeaseView, places: &Places) -> Vec<String> {
         ("fan-out", usage(lease.fan_out)),
         ("tokens", usage(lease.tokens)),
         ("wall clock", format!("{} of {}", span(used), span(allowed.unwrap_or(used)))),
-        ("capabilities", capabilities(lease, places)),
         ("expiry", moment(lease.expires_at)),
     ];
-    fields.map(|(name, value)| format!("{name:13} {}", text::line(value))).into()
+    let labels = ["capabilities"].into_iter().chain(std::iter::repeat(""));
+    let listed = labels.zip(capabilities(lease).into_iter().map(str::to_owned));
+    fields.into_iter().chain(listed).map(|(name, value)| format!("{name:13} {}", text::line(value))).collect()
 }

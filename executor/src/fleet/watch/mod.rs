@@ -20,7 +20,7 @@ use crate::{Error, Options, Result, exit};
 
 const REFRESH: Duration = Duration::from_millis(500);
 const LONGEST_DETAIL: usize = 256 << 10;
-const SCROLL: u16 = 8;
+const SCROLL: u16 = 5;
 
 /// Watch agents, leases, grants and waiting requests; one key approves, denies or revokes
 #[derive(clap::Args)]
@@ -134,7 +134,7 @@ impl Watch {
 
     fn describe(&self) -> String {
         let described = match &self.selected {
-            Some(Item::Request(id)) => self.command(&["show", id, "--diff"], LONGEST_DETAIL),
+            Some(Item::Request(id)) => self.command(&["show", id, "--diff"], LONGEST_DETAIL).map(diff_first),
             Some(Item::Lease(id)) => self.command(&["lease", "inspect", id], LONGEST_DETAIL),
             Some(Item::Agent(name)) => {
                 Ok(format!("Agent {name:?} holds no lease, and acts under the policy alone."))
@@ -183,6 +183,14 @@ impl Watch {
             KeyCode::Char('r') => self.status = "select a lease or a grant first".to_owned(),
             _ => {}
         }
+    }
+}
+
+/// A small window has room for only one of the two.
+fn diff_first(shown: String) -> String {
+    match shown.split_once("\n\n") {
+        Some((summary, diff)) => format!("{diff}\n{summary}"),
+        None => shown,
     }
 }
 

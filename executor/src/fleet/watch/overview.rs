@@ -6,7 +6,7 @@ use previewexec_policy::authority::Grant;
 use serde::{Deserialize, Serialize};
 
 use crate::cli::Console;
-use crate::fleet::cli::lease::{capabilities, span, usage};
+use crate::fleet::cli::lease::{scope, span, usage};
 use crate::fleet::{Case, Fleet, LeaseView};
 use crate::{Context, Result, exit, text};
 
@@ -87,6 +87,6 @@ fn lease_text(lease: &LeaseView, context: &Context) -> String {
     format!(
         "{}  {name:12}  {left} left  {tokens} tokens  {}",
         lease.id,
-        capabilities(lease, context.config.places())
+        scope(lease, context.config.places())
     )
 }

@@ -12,7 +12,7 @@ use crate::text;
 
 pub(super) fn draw(frame: &mut Frame, watch: &Watch) {
     let overview = &watch.overview;
-    let listed = u16::try_from(overview.rows.len()).unwrap_or(u16::MAX).min(frame.area().height / 2);
+    let listed = u16::try_from(overview.rows.len()).unwrap_or(u16::MAX).min(frame.area().height * 2 / 5);
     let heights =
         [Constraint::Length(1), Constraint::Length(listed), Constraint::Fill(1), Constraint::Length(3)];
     let [title, list, detail, footer] = Layout::vertical(heights).areas(frame.area());
@@ -29,9 +29,13 @@ pub(super) fn draw(frame: &mut Frame, watch: &Watch) {
 
     // Wrapped, so that a long line hides nothing past the edge.
     let lines: Vec<_> = watch.detail.lines().map(diff_line).collect();
+    let rows_needed: usize =
+        lines.iter().map(|line| line.width().div_ceil(detail.width.max(1).into()).max(1)).sum();
     let rule = Block::new().borders(Borders::TOP);
     let body = Paragraph::new(lines).wrap(Wrap { trim: false }).scroll((watch.scroll, 0));
     frame.render_widget(body.block(rule.clone()), detail);
+    let is_cut = rows_needed > usize::from(watch.scroll) + usize::from(detail.height.saturating_sub(1));
+    let rule = if is_cut { rule.title(Line::from(" more below ").yellow().centered()) } else { rule };
 
     let keys = match watch.selected {
         Some(Item::Request(_)) => "a approve   d deny   ",
