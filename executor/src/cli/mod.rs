@@ -130,3 +130,47 @@ pub fn exit_on_panic(code: u8) {
         process::exit(code.into());
     }));
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_shortcuts_parse_as_the_full_definition_does() {
+        Cli::command().debug_assert();
+        for line in
+            ["-- ls -l -- x", "-c -x", "-n --agent api --timeout 1m -- show", "--live -c show --by me"]
+        {
+            let arguments: Vec<OsString> =
+                ["previewexec"].into_iter().chain(line.split(' ')).map(Into::into).collect();
+            let (plain, full) = (PlainRun::recognise(&arguments).unwrap(), Cli::parse_from(&arguments));
+            assert_eq!(
+                (plain.run, plain.common, full.command.is_none()),
+                (full.run, full.common, true),
+                "{line}"
+            );
+        }
+    }
+
+    /// Runs itself in a second process, which does the panicking.
+    #[test]
+    fn a_panic_on_any_thread_exits_125() {
+        const MARK: &str = "PREVIEWEXEC_TEST_PANIC";
+        let thread = std::thread::current();
+        if std::env::var_os(MARK).is_some() {
+            exit_on_panic(exit::FAILED);
+            let _ = std::thread::spawn(|| panic!("on purpose\x1b")).join();
+            return;
+        }
+        let mut itself = process::Command::new(std::env::current_exe().unwrap());
+        let output = itself.args(["--exact", thread.name().unwrap()]).env(MARK, "").output().unwrap();
+        let message = String::from_utf8(output.stderr).unwrap();
+        assert_eq!(output.status.code(), Some(125));
+        assert!(
+            message.starts_with("previewexec: internal error") && message.contains(r"on purpose\x1b"),
+            "{message}"
+        );
+    }
+}
