@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use previewexec_policy::MAIN_AGENT;
+use previewexec_policy::authority::HUMAN;
 use previewexec_preview::SUPERVISOR_SOCKET;
 
 use crate::apply::Store;
@@ -85,6 +86,10 @@ impl Caller {
     fn named(options: &Options) -> Result<Option<Self>> {
         Ok(match (&options.agent, &options.lease, &options.by) {
             (None, None, None) => None,
+            (Some(name), None, None) if name.trim() == HUMAN => {
+                return Err(Error::new("no agent can be called \"human\", which stands for a person")
+                    .hint("use --by NAME to call as a person"));
+            }
             (Some(name), None, None) => Some(Self::Agent { name: plain_name("--agent", name)? }),
             (None, Some(handle), None) => Some(Self::Lease { handle: handle.trim().to_owned() }),
             (None, None, Some(name)) => Some(Self::Person { name: plain_name("--by", name)? }),

@@ -25,6 +25,7 @@ fn mistakes_on_the_command_line() {
         (&["--report", "absent/r.json"], "absent/r.json"),
         (&["--report", "."], "report"),
         (&["--agent", ""], "is not a name"),
+        (&["--agent", "human"], "stands for a person"),
         (&["--agent", "a", "--by", "b"], "more than one caller"),
     ] {
         assert_explained(&fixture, &fixture.previewexec(flags).args(["--", "touch", "made"]).run(), cause);
@@ -47,7 +48,7 @@ fn a_bad_policy_is_pointed_at_and_reported() {
     fixture.policy("[agents.main]\nwirte = [\"x\"]\n");
     let before = fixture.tree(&fixture.home);
     let run = fixture.sh("touch made");
-    assert_explained(&fixture, &run, "policy.toml:2");
+    assert_explained(&fixture, &run, "policy.toml, line 2");
     fixture.tree(&fixture.home).assert_same(&before);
     assert_eq!(run.report()["outcome"], "error");
     assert!(run.report()["error"]["cause"].as_str().unwrap().contains("wirte"), "{run}");
@@ -90,7 +91,7 @@ fn the_state_directory_is_kept_private_and_a_later_format_is_left_alone() {
 #[test]
 fn durations_mean_the_same_however_they_are_typed() {
     let fixture = Fixture::new();
-    for limit in ["15m", "15min", "900", "0.25h", "15 minutes"] {
+    for limit in ["15m", "15min", "900", "0.25h", "15 minutes", "0"] {
         fixture.shell("true").flags(["--timeout", limit]).run().assert_applied();
     }
 }
@@ -107,6 +108,7 @@ fn help_completions_and_the_man_page_come_from_one_definition() {
     ] {
         fixture.cli(words).assert_code(0).assert_stdout_has("approve").assert_stdout_has("timeout");
     }
+    fixture.cli(["man"]).assert_stdout_has(".SS lease issue").assert_stdout_has("exclude");
     let complete = "source <(previewexec completions bash); COMP_WORDS=(previewexec appr) COMP_CWORD=1
                     _previewexec previewexec appr previewexec; echo $COMPREPLY";
     assert_eq!(fixture.setup(complete), "approve\n");

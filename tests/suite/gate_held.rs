@@ -9,10 +9,6 @@ fn undecided() -> (Fixture, Server, String) {
     (fixture, server, line)
 }
 
-fn waiting_request(fixture: &Fixture) -> String {
-    wait_for("a request", || Some(fixture.cli(["pending", "--json"]).json()[0]["id"].as_str()?.to_owned()))
-}
-
 #[test]
 fn with_nobody_to_ask_the_command_is_ended_and_approval_lets_it_run_again() {
     let (fixture, server, line) = undecided();
@@ -31,7 +27,7 @@ fn with_nobody_to_ask_the_command_is_ended_and_approval_lets_it_run_again() {
 fn a_held_connection_goes_on_when_it_is_approved() {
     let (fixture, server, line) = undecided();
     let running = fixture.shell(&line).flags(["--wait", "10m"]).spawn();
-    let request = waiting_request(&fixture);
+    let request = fixture.waiting_request();
     assert_eq!(server.connections(), 0);
     fixture.cli(["approve", &request, "--by", "tester"]).assert_code(0);
     running.finish().assert_ending(0, "allow", "applied").assert_stdout("hello done\n");
@@ -42,7 +38,7 @@ fn a_held_connection_goes_on_when_it_is_approved() {
 fn a_held_connection_never_leaves_when_it_is_denied() {
     let (fixture, server, line) = undecided();
     let running = fixture.shell(&line).flags(["--wait", "10m"]).spawn();
-    fixture.cli(["deny", &waiting_request(&fixture), "--by", "tester"]).assert_code(0);
+    fixture.cli(["deny", &fixture.waiting_request(), "--by", "tester"]).assert_code(0);
     running.finish().assert_denied().assert_stdout("");
     assert_eq!(server.connections(), 0);
     assert!(!fixture.exists("runs"));
@@ -52,7 +48,7 @@ fn a_held_connection_never_leaves_when_it_is_denied() {
 fn a_wait_that_runs_out_leaves_the_request_open() {
     let (fixture, server, line) = undecided();
     let run = fixture.shell(&line).flags(["--wait", "100ms"]).run();
-    assert_eq!(run.assert_escalated().request_id(), waiting_request(&fixture));
+    assert_eq!(run.assert_escalated().request_id(), fixture.waiting_request());
     assert_eq!(server.connections(), 0);
 }
 
@@ -61,7 +57,7 @@ fn many_connections_to_one_destination_make_one_request() {
     let (fixture, server, _) = undecided();
     let line = format!("for n in 1 2 3 4; do curl -sS a.test:{} & done; wait", server.port);
     let running = fixture.shell(&line).flags(["--wait", "10m"]).spawn();
-    fixture.cli(["approve", &waiting_request(&fixture), "--by", "tester"]).assert_code(0);
+    fixture.cli(["approve", &fixture.waiting_request(), "--by", "tester"]).assert_code(0);
     running.finish().assert_code(0).assert_stdout(&"hello".repeat(4));
 }
 
@@ -81,7 +77,7 @@ fn a_held_command_can_be_interrupted() {
     let (fixture, server, _) = undecided();
     let running =
         fixture.wrapped(["curl", &format!("a.test:{}", server.port)]).flags(["--wait", "10m"]).spawn();
-    waiting_request(&fixture);
+    fixture.waiting_request();
     running.signal(rustix::process::Signal::TERM);
     assert_ne!(running.finish().code, 0);
     assert_eq!(server.connections(), 0);

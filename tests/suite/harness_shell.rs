@@ -4,10 +4,6 @@ use serde_json::json;
 
 use crate::support::*;
 
-fn waiting_request(fixture: &Fixture) -> String {
-    fixture.cli(["pending", "--json"]).json()[0]["id"].as_str().expect("a waiting request").to_owned()
-}
-
 #[test]
 fn a_rewritten_line_does_what_it_did_before() {
     let lines = [
@@ -106,7 +102,7 @@ fn an_escalation_is_put_to_the_person_at_the_harnesss_prompt() {
         let fixture = Fixture::new();
         let harness = Harness::install(&fixture, name);
         let run = harness.run("echo once >> \"$OUT/f\"; touch inside");
-        let ask = format!("previewexec ask {}", waiting_request(&fixture));
+        let ask = format!("previewexec ask {}", fixture.waiting_request());
         run.assert_code(122).assert_stderr_has(&ask);
 
         let prompt = harness.shell(&ask);
@@ -124,7 +120,7 @@ fn a_model_cannot_approve_its_own_request() {
         let fixture = Fixture::new();
         let harness = Harness::install(&fixture, name);
         harness.run("touch \"$OUT/f\"").assert_code(122);
-        let id = waiting_request(&fixture);
+        let id = fixture.waiting_request();
         for line in [format!("previewexec approve {id} --by me"), format!("previewexec approve {id}")] {
             harness.run(&line).assert_code(121);
         }

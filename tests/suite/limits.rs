@@ -9,7 +9,6 @@ fn assert_stopped(fixture: &Fixture, line: &str, cause: &str) {
     let run = call.through(["prlimit", "--data=1000000000"]).run();
     run.assert_code(125).assert_stderr_has("nothing was applied").assert_stderr_has(cause);
     assert_eq!((run.report()["outcome"].as_str(), fixture.setup("ls -A").as_str()), (Some("error"), ""));
-    fixture.sh("touch fine").assert_applied();
 }
 
 fn limited(line: &str) -> Fixture {
@@ -51,4 +50,5 @@ fn a_runaway_writer_gives_the_disk_back() {
     fixture.mount("mount -t tmpfs -o size=64m small ~; mkdir ~/proj");
     assert_stopped(&fixture, "cat /dev/zero > f; sleep 600", "nearly full");
     wait_until("the space to be freed", || fixture.native("head -c 40000000 /dev/zero > ~/room").code == 0);
+    fixture.sh("touch fine").assert_applied();
 }

@@ -4,6 +4,7 @@ mod bad_input;
 mod doctor;
 mod escape;
 mod fleet;
+mod formats;
 mod gate_connections;
 mod gate_held;
 mod gate_live;

@@ -1,17 +1,22 @@
 //! No process outlives its call.
 
 use std::fs;
+use std::path::PathBuf;
 
 use rustix::process::Signal;
 
 use crate::support::*;
 
-/// How many processes have this fixture's `OUT` in their environment.
-fn survivors(fixture: &Fixture) -> usize {
+/// The names of the processes that have this fixture's `OUT` in their environment.
+fn survivors(fixture: &Fixture) -> Vec<String> {
     let mark = format!("OUT={}\0", fixture.outside.display());
-    let environments =
-        fs::read_dir("/proc").unwrap().filter_map(|entry| fs::read(entry.ok()?.path().join("environ")).ok());
-    environments.filter(|environment| String::from_utf8_lossy(environment).contains(&mark)).count()
+    let name_if_marked = |process: PathBuf| {
+        let environment = fs::read(process.join("environ")).ok()?;
+        String::from_utf8_lossy(&environment)
+            .contains(&mark)
+            .then(|| fs::read_to_string(process.join("comm")).ok())?
+    };
+    fs::read_dir("/proc").unwrap().filter_map(|entry| name_if_marked(entry.ok()?.path())).collect()
 }
 
 #[test]
@@ -21,7 +26,12 @@ fn background_processes_are_ended_and_named() {
     let run = fixture.sh(&format!("read -r < <({daemon}); touch made"));
     run.assert_ending(0, "allow", "applied").assert_stderr_has("sleep 600").assert_stderr_has("--live");
     assert!(run.report()["ended"].to_string().contains("sleep 600"), "{run}");
-    assert_eq!((survivors(&fixture), fixture.setup("ls").as_str()), (0, "made\n"));
+    assert!(
+        survivors(&fixture).iter().all(|name| name == "previewexec\n"),
+        "the call returned before its processes had gone"
+    );
+    assert_eq!(fixture.setup("ls"), "made\n");
+    wait_until("the clean-up to end", || survivors(&fixture).is_empty());
 }
 
 #[test]
@@ -35,10 +45,10 @@ fn nothing_outlives_a_sigkill_and_nothing_lands() {
         let running =
             fixture.shell(line).flags(flags).stdin(if flags.is_empty() { "" } else { "\n" }).spawn();
         running.expect("ready");
-        assert!(survivors(&fixture) > 1);
+        assert!(survivors(&fixture).len() > 1);
         running.signal(Signal::KILL);
         running.finish().assert_code(137);
-        wait_until("every process to go", || survivors(&fixture) == 0);
+        wait_until("every process to go", || survivors(&fixture).is_empty());
         fixture.sh("ls -A").assert_applied().assert_stdout("");
     }
 }

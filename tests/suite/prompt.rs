@@ -46,7 +46,7 @@ fn the_diff_can_be_seen_before_a_rule_is_saved() {
 fn a_decision_made_elsewhere_ends_the_question() {
     let fixture = Fixture::new();
     let running = asked(&fixture, "touch ~/f");
-    let id = fixture.cli(["pending", "--json"]).json()[0]["id"].as_str().unwrap().to_owned();
+    let id = fixture.waiting_request();
     fixture.cli(["approve", &id, "--by", "tester"]).assert_code(0);
     assert_eq!(running.finish().assert_code(0).report()["outcome"], "applied");
 }
@@ -95,7 +95,7 @@ open(os.environ['HOME'] + '/f', 'w')";
     running.expect(ASKED);
     running.send("n\r");
     let run = running.finish();
-    assert_eq!(run.assert_denied().stdout.matches("-1 Operation not permitted").count(), 8, "{run}");
+    assert_eq!(run.assert_denied().stdout.matches("-1 Function not implemented").count(), 8, "{run}");
 }
 
 #[test]

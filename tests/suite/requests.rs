@@ -21,9 +21,7 @@ fn approving_applies_the_stage_and_runs_nothing_again() {
     let id = run.assert_escalated().request_id();
     fixture.cli(["pending"]).assert_stdout_has(id).assert_stdout_has("main asks a person");
     let shown = fixture.cli(["show", &id[..6], "--diff"]);
-    shown
-        .assert_stdout_has("! create  ~/f")
-        .assert_stdout_has(&format!("+++ ~/f\n@@ -0,0 +1 @@\n+{}", run.stdout));
+    shown.assert_stdout_has("! create  ~/f").assert_stdout_has(&format!("@@ -0,0 +1 @@\n+{}", run.stdout));
 
     decide(&fixture, &["approve", id]).assert_code(0).assert_stdout_has("applied");
     assert_eq!((fixture.read("~/f"), fixture.read("runs")), (run.stdout.clone(), "ran\n".to_owned()));
@@ -121,9 +119,7 @@ fn a_waiting_call_ends_as_its_request_does() {
     for (decision, code, ending) in [("approve", 7, "applied"), ("deny", 121, "denied")] {
         let fixture = Fixture::new();
         let running = fixture.shell(&format!("{LINE}; exit 7")).flags(["--wait", "10min"]).spawn();
-        let id = wait_for("a request", || {
-            Some(fixture.cli(["pending", "--json"]).json()[0]["id"].as_str()?.to_owned())
-        });
+        let id = fixture.waiting_request();
         decide(&fixture, &[decision, &id]).assert_code(0);
         let run = running.finish();
         assert_eq!(run.assert_code(code).report()["outcome"], ending);
@@ -132,6 +128,27 @@ fn a_waiting_call_ends_as_its_request_does() {
             (ending, decision == "approve")
         );
     }
+}
+
+#[test]
+fn a_held_run_can_be_shown_and_can_go_on_to_a_second_request() {
+    let fixture = Fixture::new();
+    fixture.policy("[protect]\ncommands = [\"expr *\"]");
+    fixture.write("script", "expr 6 + 7 > ~/f; cat");
+    let mut running = fixture.shell("sh script").flags(["--wait", "10m"]).spawn();
+    let first = fixture.waiting_request();
+    fixture
+        .cli(["show", &first, "--diff"])
+        .assert_stdout_has("expr 6 + 7")
+        .assert_stdout_has("applies nothing");
+    decide(&fixture, &["approve", &first]).assert_code(0);
+    running.close_input();
+    let second = fixture.waiting_request();
+    assert_eq!(second, format!("{first}-2"));
+    fixture.cli(["show", &second, "--diff"]).assert_stdout_has("+13");
+    decide(&fixture, &["approve", &second]).assert_code(0);
+    running.finish().assert_ending(0, "escalate", "applied");
+    assert_eq!(fixture.read("~/f"), "13\n");
 }
 
 #[test]

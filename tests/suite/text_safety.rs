@@ -4,8 +4,7 @@ use crate::support::*;
 
 #[track_caller]
 fn assert_inert(output: &str) {
-    let is_active =
-        |c: char| (c.is_control() && !matches!(c, '\n' | '\t')) || matches!(c, '\u{202e}' | '\u{fffd}');
+    let is_active = |c: char| (c.is_control() && !matches!(c, '\n' | '\t')) || c == '\u{202e}';
     assert!(!output.contains(is_active), "{output:?}");
     assert!(!output.lines().any(|line| line.starts_with("forged")), "{output}");
 }

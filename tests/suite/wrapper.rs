@@ -159,7 +159,7 @@ curses.wrapper(main)";
 fn an_interactive_shell_has_job_control_and_gives_the_terminal_back() {
     let fixture = Fixture::new();
     let script = "previewexec -- bash --norc --noediting -i; echo back; read -r word; echo \"outer $word\"";
-    let mut running = fixture.program(["bash", "-c", script]).spawn_on_terminal();
+    let mut running = fixture.program(["bash", "-c", script]).env("HISTFILE", "").spawn_on_terminal();
     running.send("sh -c 'echo $((6 * 7)); exec sleep 600'\n");
     running.expect("42");
     running.send("\x1a");

@@ -1,8 +1,11 @@
 //! Shell completions and the man page, both from the CLI definition.
 
-use clap::CommandFactory;
+use std::io::{self, Write};
 
-use super::{Cli, Console, output_failed};
+use clap::{Args, CommandFactory};
+
+use super::flags::Common;
+use super::{Cli, Console, EXIT_CODES, output_failed};
 use crate::{Options, Result, exit};
 
 /// Print the completion script for a shell
@@ -23,6 +26,48 @@ pub fn completions(_: Options, arguments: Completions, console: &mut Console) ->
 pub struct Man {}
 
 pub fn man(_: Options, _: Man, console: &mut Console) -> Result<u8> {
-    clap_mangen::Man::new(Cli::command()).render(console.out).map_err(output_failed)?;
+    write_page(console.out).map_err(output_failed)?;
     Ok(exit::SUCCESS)
+}
+
+/// One page for all: each command has a subsection, in place of a reference to a page of its own.
+fn write_page(out: &mut dyn Write) -> io::Result<()> {
+    let page = clap_mangen::Man::new(Cli::command());
+    page.render_title(out)?;
+    page.render_name_section(out)?;
+    page.render_synopsis_section(out)?;
+    page.render_options_section(out)?;
+    writeln!(out, ".SH COMMANDS")?;
+    let mut whole = Cli::command();
+    whole.build();
+    write_commands(&whole, &Common::augment_args(clap::Command::new("")), "", out)?;
+    writeln!(out, ".SH \"EXIT STATUS\"\n.nf\n{}\n.fi", EXIT_CODES.split_once('\n').unwrap_or_default().1)
+}
+
+/// The `common` flags are described once, above.
+fn write_commands(
+    parent: &clap::Command,
+    common: &clap::Command,
+    prefix: &str,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let is_common = |flag: &clap::Arg| {
+        flag.get_id() == "help" || common.get_arguments().any(|other| other.get_id() == flag.get_id())
+    };
+    for command in
+        parent.get_subcommands().filter(|command| !command.is_hide_set() && command.get_name() != "help")
+    {
+        let name = format!("{prefix}{}", command.get_name());
+        let plain = command.clone().mut_args(|flag| if is_common(&flag) { flag.hide(true) } else { flag });
+        let (page, mut sections) = (clap_mangen::Man::new(plain), Vec::new());
+        page.render_synopsis_section(&mut sections)?;
+        page.render_description_section(&mut sections)?;
+        page.render_options_section(&mut sections)?;
+        writeln!(out, ".SS {name}")?;
+        for line in String::from_utf8_lossy(&sections).lines() {
+            writeln!(out, "{}", if line.starts_with(".SH") { ".PP" } else { line })?;
+        }
+        write_commands(command, common, &format!("{name} "), out)?;
+    }
+    Ok(())
 }

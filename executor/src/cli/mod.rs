@@ -18,7 +18,7 @@ use std::process::{self, ExitCode};
 
 pub(crate) use capture::capture;
 use clap::Parser;
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ErrorKind};
 pub use console::{Console, INPUT_LIMIT, output_failed};
 pub use previewexec_policy::units::parse_duration as duration;
 
@@ -112,11 +112,14 @@ fn usage_error(mistake: clap::Error) -> Error {
     let rendered = mistake.render().to_string();
     let cause = rendered.trim_start_matches("error: ");
     let cause = cause.split("\n\nFor more information").next().unwrap_or(cause).replace("\n\n", "\n");
+    let is_word = mistake.get(ContextKind::InvalidArg).is_none_or(|what| !what.to_string().starts_with('-'));
     match mistake.kind() {
         ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
             Error::new(format!("a command is missing\n\n{rendered}"))
         }
-        ErrorKind::InvalidSubcommand => Error::new(cause).hint("to run a program, put -- before it"),
+        ErrorKind::InvalidSubcommand | ErrorKind::UnknownArgument if is_word => {
+            Error::new(cause).hint("to run a program, put -- before it; --help lists the rest")
+        }
         _ => Error::new(cause).hint("add --help to see what is accepted"),
     }
 }

@@ -27,7 +27,7 @@ pub(super) struct Run {
     /// Wait this long for a decision [default: ask on a terminal, otherwise do not wait]
     #[arg(long, value_name = "DUR", value_parser = duration)]
     wait: Option<Duration>,
-    /// End the command after this long, with nothing applied
+    /// End the command after this long, with nothing applied; 0 is no limit
     #[arg(long, value_name = "DUR", value_parser = duration)]
     timeout: Option<Duration>,
     /// The program to run, and its arguments
@@ -51,7 +51,8 @@ impl Run {
         };
         let report_file = self.report.as_deref().map(ReportFile::claim).transpose()?;
         let call = call.options(options).dry_run(self.dry_run).live(self.live);
-        let outcome = call.wait(self.wait).timeout(self.timeout).for_wrapper().run();
+        let outcome =
+            call.wait(self.wait).timeout(self.timeout.filter(|limit| !limit.is_zero())).for_wrapper().run();
 
         let unwritten = report_file.and_then(|file| file.write(&outcome).err());
         let _ = console.err.write_all(outcome.message.as_bytes());

@@ -106,7 +106,7 @@ impl Gatekeeper {
             undecided.insert(0, effect);
         }
         if !undecided.is_empty() {
-            self.job.obtain(&undecided, &|| self.is_closed())?;
+            self.job.obtain(&undecided, &|| self.is_closed() || self.job.cancel.control().is_over())?;
         }
         self.has_left.fetch_or(leaves, Ordering::SeqCst);
         Ok(())
@@ -180,7 +180,12 @@ impl Gate for Gatekeeper {
     fn allows_host_port(&self, port: u16) -> bool {
         let destination = Destination { host: Host::Name("localhost".to_owned()), port };
         let subject = Subject::Connect(&destination);
+        let mut borrowed = lock(&self.job.borrowed_ports);
+        if borrowed.contains(&port) {
+            return ports::is_published(&self.job.context, port);
+        }
         if self.decision(subject) == Decision::Escalate && ports::is_published(&self.job.context, port) {
+            borrowed.push(port);
             let rules = Vec::from_iter(Rule::naming(subject));
             let _ = self.job.grant(&rules, &[], false, "a live run in this workspace listens there");
         }

@@ -38,6 +38,8 @@ pub(super) struct Job {
     pub requests_opened: AtomicU32,
     /// The approved commands that spend and have not started yet. Each may start once.
     pub unspent: Mutex<Vec<Rule>>,
+    /// Ports of the host that are granted only for as long as a live run has them published.
+    pub borrowed_ports: Mutex<Vec<u16>>,
     /// The caller's permissions, with whatever has been granted to this call since.
     permissions: RwLock<Permissions>,
     notices: Mutex<String>,
@@ -59,6 +61,7 @@ impl Job {
             claim: RwLock::new(None),
             requests_opened: AtomicU32::new(0),
             unspent: Mutex::default(),
+            borrowed_ports: Mutex::default(),
             permissions: RwLock::new(fleet.permissions().clone()),
             notices: Mutex::default(),
             context,

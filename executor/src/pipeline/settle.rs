@@ -1,12 +1,15 @@
 //! What follows a run: the check, then apply, keep or drop, and the receipt.
 
+use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use nix::sys::signal::{SigSet, Signal};
 use previewexec_policy::Decision;
 use previewexec_policy::effect::Effect;
+use previewexec_preview::stage::empty_trash;
 use previewexec_preview::{Distortion, Ending, Exit, Limit};
 
 use super::conclusion::Conclusion;
@@ -91,7 +94,10 @@ impl Run {
             (Ending::Exited(_) | Ending::WentQuiet, _) => Ok(()),
             (Ending::NotStarted(_), _) if self.findings.tally().verdict == Decision::Deny => Ok(()),
             (Ending::NotStarted(reason), _) => Err(not_started(&self.report.command[0], &reason).into()),
-            (Ending::PassedLimit(limit), _) => Err(self.passed(limit).into()),
+            (Ending::PassedLimit(limit), _) => {
+                self.free_space();
+                Err(self.passed(limit).into())
+            }
             (Ending::Ended | Ending::NeedsStage(_), _) => Err(Conclusion::cancelled()),
         }
     }
@@ -212,6 +218,14 @@ impl Run {
             self.job.store.discard(&directory);
         }
         self.job.take_claim();
+    }
+
+    /// A sandbox that was killed empties no trash, and the next call may need the room to start at all.
+    fn free_space(&mut self) {
+        self.drop_stage();
+        if let Some(Ok(place)) = self.stage_place.as_ref().map(File::open) {
+            empty_trash(place.as_fd());
+        }
     }
 
     pub fn is_kept(&self) -> bool {

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use previewexec_policy::authority::{Answer, Choice, Principal};
 
-use super::{Lander, in_workspace, run_of};
+use super::lander::matcher;
+use super::{Lander, in_workspace, is_kept, run_of};
 use crate::apply::{Kept, Landing, Store};
 use crate::fleet::{Case, Fleet, Status};
 use crate::pipeline::conflict_lines;
@@ -33,11 +34,11 @@ pub(crate) fn approve_with_progress(
 ) -> Result<String> {
     let answer = Answer { choice: Choice::new(true, approval.always), exclusions: approval.exclude.clone() };
     let decider = Decider::open(context, id)?;
+    let _ = matcher(&decider.context, &approval.exclude)?;
     if decider.case.request.staged {
         return decider.apply(&answer, shows_progress);
     }
-    let case = decider.fleet.decide(decider.id(), &answer)?;
-    decider.drop_stage();
+    let case = decider.decide_without_stage(&answer)?;
     let agent = text::line(&case.request.agent);
     let grant = match case.decision.as_ref().and_then(|decision| decision.expires_at) {
         Some(_) => format!("agent \"{agent}\" has what it asked for, for 15 minutes"),
@@ -50,9 +51,7 @@ pub(crate) fn approve_with_progress(
 pub fn deny(context: &Context, id: &str, always: bool) -> Result<String> {
     let decider = Decider::open(context, id)?;
     let case = decider
-        .fleet
-        .decide(decider.id(), &Answer { choice: Choice::new(false, always), exclusions: Vec::new() })?;
-    decider.drop_stage();
+        .decide_without_stage(&Answer { choice: Choice::new(false, always), exclusions: Vec::new() })?;
     decider
         .amend_receipt(|report| (report.verdict, report.outcome) = (Decision::Deny, Disposition::Denied))?;
     Ok(told(&case, format!("denied {}: nothing was applied", decider.id())))
@@ -92,7 +91,7 @@ impl Decider {
     /// decision finds it either applied or untouched.
     fn apply(&self, answer: &Answer, shows_progress: bool) -> Result<String> {
         let (context, request) = (&self.context, &self.case.request);
-        let is_retry = self.is_retry();
+        let is_retry = self.is_retry(answer);
         if !is_retry {
             self.fleet.may_decide(self.id(), answer)?;
         }
@@ -129,9 +128,10 @@ impl Decider {
     }
 
     /// An approval whose apply met a conflict, or was interrupted, can be carried out again.
-    fn is_retry(&self) -> bool {
+    fn is_retry(&self, answer: &Answer) -> bool {
+        let made = self.case.decision.as_ref().filter(|_| self.case.status == Status::Approved);
         let by =
-            self.case.decision.as_ref().filter(|_| self.case.status == Status::Approved).map(|made| &made.by);
+            made.filter(|made| made.option.is_always() || !answer.choice.is_always()).map(|made| &made.by);
         match (by, &self.context.caller) {
             (Some(_), Caller::Person { .. }) => true,
             (Some(Principal::Agent(name)), _) => {
@@ -154,10 +154,15 @@ impl Decider {
         Err(missing)
     }
 
-    fn drop_stage(&self) {
-        if let Ok(Some(kept)) = Store::new(&self.context.state).kept(run_of(self.id())) {
+    /// Drops a stage that was kept by now. A held run that goes on may keep one later, for another request.
+    fn decide_without_stage(&self, answer: &Answer) -> Result<Case> {
+        let (state, run) = (&self.context.state, run_of(self.id()));
+        let was_kept = is_kept(state, run);
+        let case = self.fleet.decide(self.id(), answer)?;
+        if was_kept && let Ok(Some(kept)) = Store::new(state).kept(run) {
             kept.discard();
         }
+        Ok(case)
     }
 
     /// Brings the run's receipt up to date, if it has one yet.

@@ -10,7 +10,6 @@ use previewexec_policy::{BYTECODE_DIRECTORY, Decision, List, Permissions, Rule, 
 use previewexec_preview::stage::Changes;
 
 use crate::apply::{self, Claim, Kept, Landing, Progress};
-use crate::error::OrCannot;
 use crate::{Context, Error, Result};
 
 const CLEAR_LINE: &str = "\r\x1b[K";
@@ -35,7 +34,7 @@ impl Lander<'_> {
 
     /// `exclusions` are absolute globs of paths to leave out.
     pub fn land_kept(&self, kept: Kept, digest: &str, exclusions: &[String]) -> Result<Landing> {
-        let (is_named, dropped) = (self.matcher(exclusions)?, self.dropped(kept.changes()));
+        let (is_named, dropped) = (matcher(self.context, exclusions)?, self.dropped(kept.changes()));
         let is_excluded = |path: &Path| dropped.contains(path) || is_named(path);
         let entries: Vec<Write> = self.temporary_entries(kept.changes()).collect();
         let exclude =
@@ -47,7 +46,7 @@ impl Lander<'_> {
 
     /// The policy may have changed while the stage waited, and no approval beats `[deny]`.
     pub fn require_none_denied(&self, changes: &Changes, exclusions: &[String]) -> Result<()> {
-        let is_excluded = self.matcher(exclusions)?;
+        let is_excluded = matcher(self.context, exclusions)?;
         for staged in changes.writes() {
             let ruling = check(self.permissions, &staged.write);
             if ruling.decision == Decision::Deny && !is_excluded(&staged.write.path) {
@@ -67,12 +66,6 @@ impl Lander<'_> {
         let may_have_any = changes.ids().any(|id| changes.name(id) == BYTECODE_DIRECTORY);
         let writes = changes.writes().take_while(|_| may_have_any).map(|staged| staged.write);
         writes.filter(|write| self.permissions.drops(write)).map(|write| write.path).collect()
-    }
-
-    fn matcher(&self, globs: &[String]) -> Result<impl Fn(&Path) -> bool + use<>> {
-        let rules: Vec<Rule> = globs.iter().map(|glob| Rule::new(List::Write, glob)).collect();
-        let rules = RuleSet::new(&rules, self.context.config.places()).or_cannot(|| "read an exclusion")?;
-        Ok(move |path: &Path| rules.matches(&Write::file(path, None)))
     }
 
     /// The first write to each entry of a temporary directory.
@@ -108,6 +101,15 @@ impl Lander<'_> {
             })
         })
     }
+}
+
+/// Tells whether any of the globs names a path.
+pub(super) fn matcher(context: &Context, globs: &[String]) -> Result<impl Fn(&Path) -> bool + use<>> {
+    let rules: Vec<Rule> = globs.iter().map(|glob| Rule::new(List::Write, glob)).collect();
+    let rules = RuleSet::new(&rules, context.config.places()).map_err(|bad| {
+        Error::new(format!("cannot exclude: {bad}")).hint("give a glob as in the policy, such as 'docs/**'")
+    })?;
+    Ok(move |path: &Path| rules.matches(&Write::file(path, None)))
 }
 
 /// Gives `act` a way to show its progress on this process's terminal, and clears the line afterwards.

@@ -95,6 +95,11 @@ pub(crate) fn keep_effects(
     written.or_cannot(|| "record the stage's effects")
 }
 
+/// Unlike asking the store, this does not wait for a run that is still going on.
+fn is_kept(state: &State, run: &str) -> bool {
+    effects_file(state, run).exists()
+}
+
 /// `None` if the stage is not kept.
 fn kept_effects(state: &State, run: &str) -> Result<Option<impl Iterator<Item = Result<Effect>> + use<>>> {
     let step = || "read the stage's effects";

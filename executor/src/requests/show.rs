@@ -7,10 +7,10 @@ use previewexec_policy::{Subject, check};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{in_workspace, kept_effects, run_of};
+use super::{in_workspace, is_kept, kept_effects, run_of};
 use crate::apply::{FileDiff, Store, diffs};
 use crate::cli::output_failed;
-use crate::fleet::{Case, Fleet, Receipt};
+use crate::fleet::{Case, Fleet, Receipt, Status};
 use crate::pipeline::listing::{self, Listing};
 use crate::report::{self, Decision, Report};
 use crate::{Context, Error, Result, text};
@@ -136,7 +136,10 @@ impl Entry {
     }
 
     pub fn diff(&self, out: &mut dyn Write) -> Result<()> {
-        let Some(kept) = Store::new(&self.context.state).kept(&self.run)? else {
+        let state = &self.context.state;
+        // A held run has no receipt yet, and the store would wait for its end.
+        let may_be_running = self.receipt.is_none() && !is_kept(state, &self.run);
+        let Some(kept) = (if may_be_running { None } else { Store::new(state).kept(&self.run)? }) else {
             let why = "no diff: only a stage that waits, met a conflict or ran out of time is kept";
             return writeln!(out, "{why}").map_err(output_failed);
         };
@@ -201,6 +204,10 @@ fn describe_request(case: &Case, stands_alone: bool, out: &mut String) {
         if !request.evidence.command.is_empty() {
             field(out, "command", listing::whole_command(&request.evidence.command));
         }
+    }
+    if case.status == Status::Pending {
+        let effect = if request.staged { "applies these changes" } else { "applies nothing, and grants:" };
+        field(out, "approving", effect);
     }
     // Approving grants exactly this, so none of it is folded away.
     for (list, patterns) in request.scope.lists().into_iter().filter(|_| !request.staged) {

@@ -146,6 +146,14 @@ impl Fixture {
         self.previewexec(args).run()
     }
 
+    /// Waits until a request is pending, and returns the id of the oldest.
+    #[track_caller]
+    pub fn waiting_request(&self) -> String {
+        super::wait_for("a request", || {
+            Some(self.cli(["pending", "--json"]).json()[0]["id"].as_str()?.to_owned())
+        })
+    }
+
     /// Prepares `previewexec --report FILE -c LINE`.
     pub fn shell(&self, line: &str) -> Call<'_> {
         self.previewexec(["-c", line]).with_report()
