@@ -223,3 +223,17 @@ fn its_connections_are_gated() {
     assert_eq!(run.assert_code(122).connection("a.test", server.port)["decision"], "escalate");
     assert_eq!(server.connections(), 0);
 }
+
+#[test]
+fn a_long_call_does_not_reach_whoever_takes_the_port_next() {
+    let (fixture, port) = (Fixture::new(), free_port());
+    let server = serve(&fixture, "127.0.0.1", port);
+    let fetch = format!("curl -s localhost:{port}");
+    let client = fixture.shell(&format!("{fetch}; cat; {fetch} -m 60")).spawn();
+    client.expect("live");
+    server.finish().assert_code(0);
+    let successor = wait_for("the port to be freed", || TcpListener::bind(("127.0.0.1", port)).ok());
+    client.finish().assert_code(7);
+    successor.set_nonblocking(true).unwrap();
+    assert!(successor.accept().is_err(), "the call reached the host's own server");
+}

@@ -226,3 +226,18 @@ fn the_command_neither_sees_nor_redirects_the_report() {
     assert!(fixture.read("r.json").starts_with(r#"{"version":1,"#));
     assert_eq!(fixture.cli(["--report", "/dev/stdout", "--", "true"]).json()["outcome"], "applied");
 }
+
+#[test]
+fn a_slow_apply_shows_its_progress_on_a_terminal_alone() {
+    let fixture = Fixture::new();
+    let slowly = |line| {
+        let slow_disk = "inject=renameat2:delay_exit=200ms";
+        fixture.shell(line).through(["strace", "-o/dev/null", "-etrace=renameat2", "-e", slow_disk])
+    };
+    let run = slowly("touch a b c d").spawn_on_terminal().finish();
+    assert!(
+        run.assert_code(0).assert_stdout_has("previewexec: applying, ").stdout.ends_with("\r\x1b[K"),
+        "{run}"
+    );
+    assert_eq!(slowly("touch e f g h").run().assert_applied().stderr, "");
+}
