@@ -1,5 +1,12 @@
 //! End-to-end tests of the built binary, a file per behaviour.
 
+mod apply_conflicts;
+mod apply_crashes;
+mod apply_entries;
+mod apply_kept;
+mod apply_parallel;
+mod apply_random;
+mod apply_undo;
 mod bad_input;
 mod doctor;
 mod escape;

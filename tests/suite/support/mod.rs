@@ -20,6 +20,7 @@ mod run;
 mod running;
 mod server;
 mod tree;
+mod twins;
 mod wait;
 
 pub use call::Call;
@@ -31,4 +32,5 @@ pub use run::Run;
 pub use running::Running;
 pub use server::Server;
 pub use tree::Tree;
+pub use twins::{Disk, repeats};
 pub use wait::{wait_for, wait_until};

@@ -1,0 +1,204 @@
+//! An apply never overwrites someone else's change, and nothing else stops it.
+
+use std::fs::File;
+use std::io::{Read, Write};
+
+use crate::support::*;
+
+/// Runs `line` wrapped, then `host` natively while the wrapped call has yet to end.
+#[track_caller]
+fn meanwhile(fixture: &Fixture, line: &str, host: &str) -> Run {
+    let mut running = fixture.shell(&format!("set -e; {line}; echo ready; read -r")).spawn();
+    running.expect("ready");
+    fixture.setup(host);
+    running.send("\n");
+    running.finish()
+}
+
+const GIVEN: &str = "mkdir -p d/sub other; echo old | tee f d/f d/sub/f other/f";
+
+/// What the run does, what the host does, and the path that is named.
+const CONFLICTS: [(&str, &str, &str); 17] = [
+    ("echo run >> f", "echo host >> f", "f"),
+    ("echo run > f", "cp -p f ../t; echo odd > f; touch -r ../t f", "f"),
+    ("echo run >> f", "mv other/f f", "f"),
+    ("echo run >> f", "chmod 600 f", "f"),
+    ("echo run >> f", "rm f", "f"),
+    ("chmod 600 f", "echo host >> f", "f"),
+    ("rm f", "echo host >> f", "f"),
+    ("mv f g", "echo host >> f", "f"),
+    ("echo run > new", "echo host > new", "new"),
+    ("mkdir new; echo run > new/f", "mkdir new; echo host > new/f", "new/f"),
+    ("rm -r d", "echo host >> d/sub/f", "d/sub/f"),
+    ("rm -r d", "touch d/sub/new", "d/sub/new"),
+    ("rm -r d; mkdir d", "touch d/new", "d/new"),
+    ("touch d/sub/new", "mv d moved", "d"),
+    ("touch d/new", "mv d moved; mv other d", "d"),
+    ("touch other/new", "rm -r other; mkdir other", "other"),
+    ("chmod 700 d; touch d/new", "chmod 750 d", "d"),
+];
+
+#[test]
+fn a_change_during_the_run_stops_all_of_it() {
+    for (line, host, path) in CONFLICTS {
+        let (control, fixture) = (Disk::Home.with(GIVEN), Disk::Home.with(GIVEN));
+        control.setup(host);
+        meanwhile(&fixture, &format!("touch innocent; {line}"), host).assert_conflict(path);
+        fixture.tree(".").assert_same(&control.tree("."));
+    }
+}
+
+#[test]
+fn so_does_one_before_a_late_approval() {
+    for (line, host, path) in CONFLICTS {
+        let fixture = Disk::Home.with(GIVEN);
+        let run = fixture.sh(&format!("touch .envrc; {line}"));
+        fixture.setup(host);
+        let before = fixture.tree(".");
+        let approval = fixture.cli(["approve", run.request_id(), "--by", "tester"]);
+        // Once the stage is scanned, the directory itself may be what is named.
+        approval.assert_code(123).assert_stderr_has(&format!("! {}", path.trim_end_matches("/new")));
+        fixture.tree(".").assert_same(&before);
+    }
+}
+
+#[test]
+fn changes_that_do_not_collide_both_stay() {
+    for (line, host) in [
+        ("echo run >> d/f", "echo host >> d/sub/f; touch d/new"),
+        ("touch d/new", "chmod 700 d; setfattr -n user.a -v 1 d; touch -d @5 d"),
+        ("chmod 700 d", "touch d/new"),
+        ("echo same > f; echo same > new", "echo same > f; echo same > new"),
+        ("rm -rf f d", "rm -rf f d"),
+        ("mkdir -p new/in; touch new/in/run", "mkdir -p new/in; touch new/in/host"),
+        (": >> f; cat d/f", "echo host | tee -a f d/f"),
+        (": >> f", "rm f"),
+    ] {
+        let (control, fixture) = (Disk::Home.with(GIVEN), Disk::Home.with(GIVEN));
+        control.setup(&format!("{line}; {host}"));
+        meanwhile(&fixture, line, host).assert_applied();
+        fixture.tree(".").assert_same(&control.tree("."));
+    }
+}
+
+#[test]
+fn a_change_just_before_the_run_is_no_conflict() {
+    let fixture = Fixture::new();
+    fixture.setup("for n in {1..20}; do echo host >> f; previewexec -c 'echo run >> f'; done");
+    assert_eq!(fixture.read("f"), "host\nrun\n".repeat(20));
+}
+
+#[test]
+fn the_hosts_change_to_a_directory_outside_is_not_the_runs() {
+    let fixture = Fixture::new();
+    let run = meanwhile(&fixture, "touch f", "chmod 710 ~; touch ~/new; setfattr -n user.a -v 1 ~");
+    assert_eq!(run.assert_applied().writes().len(), 1);
+    assert_eq!(fixture.setup("stat -c %a ~"), "710\n");
+}
+
+#[test]
+fn a_parent_that_becomes_a_link_is_not_followed() {
+    let fixture = Disk::Home.with(GIVEN);
+    meanwhile(&fixture, "echo run > d/new", r#"mv d moved; ln -s "$OUT" d"#).assert_conflict("d");
+    assert_eq!(fixture.setup(r#"ls -A "$OUT""#), "");
+}
+
+#[test]
+fn in_a_cache_the_other_change_wins() {
+    let fixture = Disk::Home.with("mkdir -p ~/.cargo/registry/cache/gone; echo old > ~/.cargo/.global-cache");
+    let line = "echo run | tee f ~/.cargo/.global-cache ~/.cargo/registry/cache/{both,own,gone/f}";
+    let host = "cd ~/.cargo; echo host | tee .global-cache registry/cache/both; rmdir registry/cache/gone";
+    meanwhile(&fixture, line, host).assert_code(0);
+    let found = fixture.setup("cat f; cd ~/.cargo; cat .global-cache registry/cache/{both,own}");
+    assert_eq!(found, "run\nhost\nhost\nrun\n");
+}
+
+fn repository(options: &str) -> Fixture {
+    Disk::Home.with(&format!("git init -q {options}; echo old | tee a b c; git add .; git commit -qm first"))
+}
+
+#[test]
+fn a_refresh_of_the_git_index_gives_way_on_either_side() {
+    for (options, version) in [("", 2), ("--object-format sha256", 4)] {
+        let fixture = repository(options);
+        fixture.setup(&format!("git update-index --index-version {version}"));
+        let staged = || fixture.setup("git diff --cached --name-only");
+        meanwhile(&fixture, "touch -d @5 c; git status", "echo host >> a; git add a").assert_applied();
+        assert_eq!(staged(), "a\n");
+        meanwhile(&fixture, "echo run >> b; git add b", "touch -d @6 c; git status").assert_applied();
+        assert_eq!(staged(), "a\nb\n");
+        meanwhile(&fixture, "git reset -q b", "git reset -q a").assert_conflict(".git/index");
+        assert_eq!(staged(), "b\n");
+    }
+}
+
+#[test]
+fn a_commit_outside_stops_a_run_that_staged_the_same_file() {
+    let fixture = repository("");
+    meanwhile(&fixture, "echo run >> a; git add a", "echo host >> a; git commit -qam host")
+        .assert_conflict("a");
+    assert_eq!(fixture.setup("git status --short; git fsck; cat a"), "old\nhost\n");
+}
+
+#[test]
+fn a_git_process_that_holds_the_lock_is_not_overtaken() {
+    let fixture = repository("");
+    meanwhile(&fixture, "echo run >> a; git add a", "touch .git/index.lock").assert_conflict(".git/index");
+    assert_eq!(fixture.read("a"), "old\n");
+}
+
+fn appender(fixture: &Fixture, path: &str) -> File {
+    File::options().append(true).open(fixture.reach(path)).unwrap()
+}
+
+#[test]
+fn a_host_process_keeps_writing_to_the_file_that_everyone_sees() {
+    for (line, path, expected) in [
+        ("echo run >> d/f", "d/f", "old\nrun\nhost\n"),
+        ("sed -i s/old/x/ d/f", "d/f", "x\nhost\n"),
+        ("mv d/f d/f.1; touch d/f", "d/f.1", "old\nhost\n"),
+        ("mv d e", "e/f", "old\nhost\n"),
+    ] {
+        for disk in Disk::BOTH {
+            let fixture = disk.with(GIVEN);
+            let mut log = appender(&fixture, "d/f");
+            fixture.sh(line).assert_applied();
+            log.write_all(b"host\n").unwrap();
+            assert_eq!(fixture.read(path), expected, "{line}");
+        }
+    }
+}
+
+#[test]
+fn so_it_does_after_an_undo() {
+    for opens_first in [true, false] {
+        let fixture = Disk::Home.with(GIVEN);
+        let early = opens_first.then(|| appender(&fixture, "f"));
+        fixture.sh("echo run >> f").assert_applied();
+        let mut log = early.unwrap_or_else(|| appender(&fixture, "f"));
+        fixture.cli(["undo"]).assert_code(0);
+        log.write_all(b"host\n").unwrap();
+        assert_eq!(fixture.read("f"), "old\nhost\n");
+    }
+}
+
+#[test]
+fn where_it_could_not_the_apply_is_refused() {
+    for (given, line) in [(r#"ln f "$OUT/twin""#, "echo run >> f"), ("", "mv f g; echo run >> g")] {
+        let fixture = Disk::Home.with(&format!("echo old > f; {given}"));
+        let _log = appender(&fixture, "f");
+        fixture.sh(line).assert_conflict("f").assert_stderr_has("open for writing");
+        assert_eq!(fixture.read("f"), "old\n");
+    }
+}
+
+#[test]
+fn a_host_reader_sees_an_edit_but_not_a_replacement() {
+    for (line, expected) in [("echo run >> f", "old\nrun\n"), ("sed -i s/old/run/ f", "old\n")] {
+        let fixture = Disk::Home.with(GIVEN);
+        let (mut reader, mut seen) = (File::open(fixture.path("f")).unwrap(), String::new());
+        fixture.sh(line).assert_applied();
+        reader.read_to_string(&mut seen).unwrap();
+        assert_eq!(seen, expected);
+    }
+}
