@@ -173,7 +173,7 @@ fn the_stage_of_a_killed_call_is_removed_and_that_of_a_live_one_is_not() {
     let [killed, mut live] = ["killed", "alive"]
         .map(|word| fixture.shell(&format!("echo {word} > f; echo ready; read -r")).spawn());
     [&killed, &live].iter().for_each(|call| call.expect("ready"));
-    killed.signal(nix::sys::signal::Signal::SIGKILL);
+    killed.signal(rustix::process::Signal::KILL);
     killed.finish();
     wait_until_forgotten(&fixture, "killed");
     live.send("\n");
