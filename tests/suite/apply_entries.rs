@@ -200,3 +200,31 @@ fn a_background_writer_cannot_change_what_was_checked() {
         fixture.setup("cp ../harmless .git/config");
     }
 }
+
+/// Only root can make someone else's files. Anyone else gets the same test with their own.
+#[test]
+fn someone_elses_files_keep_their_owner() {
+    let fixture = Disk::Home.with("mkdir shared sealed gone; echo old | tee {shared,sealed,gone}/f touched; chmod 666 */f touched; chmod 777 shared gone");
+    let mut launcher = vec!["env"];
+    if is_root() {
+        fixture.setup(r#"cp "$(which previewexec)" ~/; chown -R 42422:42422 ~/..; chown -R 42423:42423 *"#);
+        launcher = vec!["setpriv", "--reuid=42422", "--regid=42422", "--clear-groups"];
+    }
+    let program = if is_root() { fixture.path("~/previewexec") } else { binary() };
+    let call = |words: &[&str]| fixture.program([&program]).args(words).through(&launcher).run();
+    let (owners, before) =
+        ("stat -c '%n %u:%g %a' shared sealed {shared,sealed}/f touched", fixture.tree("."));
+    let owners_before = fixture.setup(owners);
+
+    call(&["-c", "set -e; echo new | tee -a {shared,sealed}/f; touch shared/new touched; rm -r gone"])
+        .assert_code(0);
+    assert_eq!(
+        fixture.setup("cat {shared,sealed}/f; ls -A . shared | xargs"),
+        "old\nnew\nold\nnew\n.: sealed shared touched shared: f new\n"
+    );
+    assert_eq!(fixture.setup(owners), owners_before);
+    assert!(status(&fixture, "touched").mtime() > 1_000_000_000);
+    call(&["undo"]).assert_code(0);
+    fixture.tree(".").without("gone").assert_same(&before.without("gone"));
+    assert_eq!(fixture.read("gone/f"), "old\n");
+}

@@ -88,6 +88,7 @@ impl Handle {
     }
 
     /// A directory's entries, sorted by name.
+    #[inline(never)] // Its buffer must stay out of recursive callers' frames.
     pub fn list(&self) -> io::Result<Vec<Listed>> {
         let reopened;
         let fd = if self.is_open {
