@@ -28,6 +28,8 @@ impl Seesaw {
     fn new(disk: Disk, given: &str, line: &str) -> Self {
         let (control, fixture) = (disk.with(given), disk.with(given));
         control.setup(line);
+        // The first stage that is dropped makes the trash, which takes more calls.
+        fixture.dry("touch f").assert_code(0);
         let _writer = File::options().append(true).open(fixture.reach("open")).unwrap();
         Self { old: fixture.tree("."), new: control.tree("."), fixture, _writer }
     }

@@ -49,7 +49,7 @@ impl Copier {
         if status.is_linked() {
             let first =
                 self.first_copies.entry((status.device, status.inode)).or_insert_with(|| path.clone());
-            if first != path && Handle::at(first).and_then(|first| to.link(name, &first)).is_ok() {
+            if first != path && link_if_possible(to, name, &Handle::at(first)?)? {
                 return Ok(());
             }
         }
@@ -74,6 +74,17 @@ impl Copier {
             _ => to.create_special(name, from)?,
         };
         copy_properties(from, &status, &copy)
+    }
+}
+
+/// Returns `false` where no such link can be made, so that a copy must do.
+pub fn link_if_possible(directory: &Handle, name: &OsStr, file: &Handle) -> io::Result<bool> {
+    let impossible = [Errno::XDEV, Errno::PERM, Errno::MLINK, Errno::OPNOTSUPP, Errno::NOENT];
+    match directory.link(name, file) {
+        Err(error) if Errno::from_io_error(&error).is_some_and(|errno| impossible.contains(&errno)) => {
+            Ok(false)
+        }
+        linked => linked.map(|()| true),
     }
 }
 

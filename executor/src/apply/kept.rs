@@ -204,12 +204,12 @@ fn digest_entry(
     let Some(hasher) = hasher else { return Ok(status.disk_bytes) };
     // An apply that failed has already given stand-ins their true modes.
     let mode = changes.stand_in(id).map_or(status.mode, |stand_in| stand_in.true_mode(status.mode));
-    let size = if status.is_directory() { 0 } else { status.size };
+    let size_and_time = (!status.is_directory()).then_some((status.size, status.modified));
     let names = if status.is_directory() { entry.list()? } else { Vec::new() };
     let names: Vec<_> = names.iter().map(|child| child.name.as_encoded_bytes()).collect();
     let target = (status.kind == FileType::Symlink).then(|| entry.target()).transpose()?;
     let traits =
-        (id, status.kind, mode, size, status.modified, entry.attributes()?, names, target.map(text::unicode));
+        (id, status.kind, mode, size_and_time, entry.attributes()?, names, target.map(text::unicode));
     hasher.update(&postcard::to_stdvec(&traits).map_err(io::Error::other)?);
     if status.kind == FileType::File {
         for_each_block([&entry.read()?], |offset, [block]| {

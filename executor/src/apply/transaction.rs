@@ -9,7 +9,7 @@ use previewexec_preview::stage::files::{At, Handle, Properties, if_present};
 use previewexec_preview::stage::{Notice, Notices, PathError};
 
 use super::conflict::{Conflict, Reason};
-use super::copy::{Copier, move_piecemeal};
+use super::copy::{Copier, link_if_possible, move_piecemeal};
 use super::format::write_frame;
 use super::meter::Meter;
 use super::overwrite::{back_up, set_properties, write_content};
@@ -186,7 +186,8 @@ impl Transaction<'_, '_> {
         let link = self.places.outgoing(self.plan, at.step)?;
         let file =
             Handle::at(path).ok().filter(|file| file.status().is_ok_and(|found| found.inode == *inode));
-        let mut is_linked = file.is_some_and(|file| link.directory.link(&link.name, &file).is_ok());
+        let mut is_linked =
+            file.map_or(Ok(false), |file| link_if_possible(&link.directory, &link.name, &file))?;
         if is_linked {
             let exchange = || spot.exchange(&link);
             is_linked = if at.path.as_os_str().is_empty() { exchange()? } else { spot.unnoticed(exchange)? };
