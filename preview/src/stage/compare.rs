@@ -153,8 +153,7 @@ impl Scanner<'_> {
         let is_time_effect = new.modified.is_some() && is_time_set && !merged.is_recreated && !is_twin;
         if !is_time_effect {
             new.accessed = None;
-            let is_idle = is_made_up && self.changes[id].children.is_empty();
-            new.modified = new.modified.filter(|_| !merged.host_changed && !is_idle);
+            new.modified = new.modified.filter(|_| !merged.host_changed && (is_from_run || !is_made_up));
         }
 
         self.changes.entry_mut(id).change = match new.is_only_times() && !is_time_effect {
