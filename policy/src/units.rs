@@ -1,7 +1,6 @@
 //! Durations and sizes as people type them, on the command line and in the policy.
 
 use std::fmt;
-use std::str::FromStr;
 use std::time::Duration;
 
 use serde::de::{self, Deserialize, Deserializer};
@@ -60,14 +59,6 @@ impl<'de> Deserialize<'de> for Count {
             count.ok_or_else(|| BadValue::new(text, "is not a count; use a whole number from 1"))
         };
         deserializer.deserialize_any(NumberOrText(parse, "a whole number")).map(Self)
-    }
-}
-
-impl FromStr for Time {
-    type Err = BadValue;
-
-    fn from_str(text: &str) -> Result<Self, BadValue> {
-        parse_duration(text).map(Self)
     }
 }
 

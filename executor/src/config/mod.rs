@@ -152,8 +152,3 @@ impl From<PolicyError> for Error {
         Self::new(error.to_string()).hint("correct the policy and call again; nothing runs until then")
     }
 }
-
-/// The state directory alone, for commands that must work while the policy is broken.
-pub fn state_dir(env: &[(OsString, OsString)]) -> Result<PathBuf> {
-    Dirs::find(env).map(|dirs| dirs.state)
-}

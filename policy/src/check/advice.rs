@@ -9,8 +9,13 @@ impl Permissions {
     /// already, or if no such rule can, as under `[protect]` and `[deny]`.
     pub fn narrowest_rule<'a>(&self, subject: impl Into<Subject<'a>>) -> Option<Rule> {
         let subject = subject.into();
-        if matches!(check(self, subject).ground, Ground::Allowed) {
-            return None;
+        match (check(self, subject).ground, subject) {
+            (Ground::Allowed, _) => return None,
+            // A rule for the file would allow every other key in it too.
+            (Ground::Protected, Subject::Write(write)) if self.policy().judges_content(&write.path) => {
+                return None;
+            }
+            _ => {}
         }
         let store = if let Subject::Read(path) = subject { self.store_rule(path) } else { None };
         let mut candidates = store.into_iter().chain(subject.map_items(|item| item.rule()));

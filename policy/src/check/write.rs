@@ -186,7 +186,8 @@ impl Judge<'_> {
             while !is_setup_name(rest.clone().next()?.as_encoded_bytes()) {
                 rest.next();
             }
-            Some(rest.as_path()).filter(|_| !is_dependency(path, places) && !is_own_setup(path, places))
+            let is_nested = places.workspace.join(&rest) != path;
+            Some(rest.as_path()).filter(|_| is_nested && !is_dependency(path, places))
         }
         setup_part(to, places).is_some_and(|part| setup_part(from, places) == Some(part))
     }

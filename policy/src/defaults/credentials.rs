@@ -12,7 +12,7 @@ const STORES: &[Group] = &[
         "",
         ".ssh .netrc .git-credentials .pypirc .pgpass .my.cnf .vault-token .password-store .oci .mozilla
          .m2/settings.xml .m2/settings-security.xml .gem/credentials .terraform.d/credentials.tfrc.json
-         .composer/auth.json .gemini/oauth_creds.json .gemini/.env .aws .kube",
+         .composer/auth.json .gemini/oauth_creds.json .gemini/.env .aws .kube .claude.json",
     ),
     Group::new("GNUPGHOME", ".gnupg", "."),
     Group::new("AZURE_CONFIG_DIR", ".azure", "."),

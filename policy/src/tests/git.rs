@@ -59,6 +59,7 @@ fn config_is_judged_by_the_keys_that_changed() {
         assert_ground(&main, &rewrite(file, &old, FRESH), Protected);
         assert_ground(&main, &modify(file), Protected);
     }
+    assert_eq!(main.narrowest_rule(&rewrite(".git/config", "", harmful[1])), None);
     let ruling = check(&main, &rewrite(".git/config", "", harmful[1]));
     assert!(ruling.rule.contains("\"core.hookspath\""), "{}", ruling.rule);
 }

@@ -131,7 +131,13 @@ fn a_protected_name_cannot_be_reached_by_renaming_or_linking() {
 #[test]
 fn a_nested_project_moves_whole_but_its_parts_do_not_move_into_place() {
     let main = main_under("");
-    for part in [".envrc", ".git/hooks/pre-commit", ".git/config", ".github/workflows/ci.yml"] {
+    for part in [
+        ".envrc",
+        ".git/hooks/pre-commit",
+        ".git/config",
+        ".git/worktrees/w/commondir",
+        ".github/workflows/ci.yml",
+    ] {
         assert_ground(&main, &rename(&format!("a/{part}"), &format!("b/{part}"), File), Allowed);
         assert_ground(&main, &rename(&format!("a/{part}"), part, File), Protected);
         assert_ground(&main, &rename(&format!("/tmp/a/{part}"), &format!("b/{part}"), File), Protected);

@@ -58,6 +58,17 @@ fn keys_and_hooks_that_run_code_escalate() {
 }
 
 #[test]
+fn approving_one_key_allows_no_other() {
+    let fixture = in_repository();
+    let run = fixture.sh("git config core.hooksPath .husky/_");
+    let approve = ["approve", run.assert_escalated().request_id(), "--by", "owner"];
+    assert_ne!(fixture.previewexec(approve).args(["--always"]).run().code, 0);
+    fixture.cli(approve).assert_code(0);
+    fixture.sh("git config core.hooksPath .husky/_").assert_applied();
+    assert_protected(&fixture, "git config core.fsmonitor ./x");
+}
+
+#[test]
 fn what_the_config_names_is_protected_too() {
     let fixture = in_repository();
     fixture.setup(
