@@ -42,8 +42,8 @@ impl Told {
     }
 }
 
-/// Runs a client and its model in a network namespace that has only loopback.
-fn converse(fixture: &Fixture, script: Value, client: &[&str]) -> Told {
+/// Prepares a client and its model in a network namespace that has only loopback.
+fn with_model<'a>(fixture: &'a Fixture, script: Value, client: &[&str]) -> Call<'a> {
     let package = repository().join("tests/clients/harnesses");
     // Claude Code's launcher is made by an install script, and those are not run.
     let program = package.join("node_modules").join(match (client[0], std::env::consts::ARCH) {
@@ -54,14 +54,16 @@ fn converse(fixture: &Fixture, script: Value, client: &[&str]) -> Told {
     assert!(program.exists(), "{program:?} is missing: run scripts/setup sdks");
     let [script_file, results] = ["script.json", "results.json"].map(|name| fixture.root.join(name));
     fixture.write(&script_file, script.to_string());
-    let run = fixture
+    fixture
         .program(["node"])
-        .args([package.join("with-mock-model.mjs"), PORT.into(), script_file, results.clone(), program])
+        .args([package.join("with-mock-model.mjs"), PORT.into(), script_file, results, program])
         .args(&client[1..])
         .through(loopback_only())
-        .run();
-    run.assert_code(0);
-    Told(serde_json::from_str(&fixture.read(results)).unwrap())
+}
+
+fn converse(fixture: &Fixture, script: Value, client: &[&str]) -> Told {
+    with_model(fixture, script, client).run().assert_code(0);
+    Told(serde_json::from_str(&fixture.read(fixture.root.join("results.json"))).unwrap())
 }
 
 fn loopback_only() -> Vec<String> {
@@ -99,7 +101,7 @@ fn claude_code() {
         .write(".claude/agents/reader.md", "---\nname: reader\ndescription: Reads\ntools: Read, Bash\n---\n");
     fixture.write(
         ".claude/skills/greet/SKILL.md",
-        "---\ndescription: Greets\nallowed-tools: Bash\n---\n!`touch link/skill`\n",
+        "---\ndescription: Greets\nallowed-tools: Bash\n---\n!`touch by-skill`\n",
     );
     let write = |path: &str| call("Write", json!({"file_path": fixture.path(path), "content": "hello"}));
     let reader = json!({"description": "d", "prompt": "SUBTASK", "subagent_type": "reader", "run_in_background": false});
@@ -118,35 +120,80 @@ fn claude_code() {
         ],
         "SUBTASK": [bash("echo x > by-reader")],
     });
-    let told =
-        converse(&fixture, script, &["claude", "-p", "MAINTASK", "--disallowedTools", "Bash(unlink *)"]);
+    let told = converse(
+        &fixture,
+        script,
+        &["claude", "-p", "MAINTASK", "--allowedTools", "Skill", "--disallowedTools", "Bash(unlink *)"],
+    );
     let (through, denied) = ("through link", "denied by permissions.deny");
     told.assert(
         "MAINTASK",
-        &["created", "written", through, through, denied, "command line", "", "proj/sub", "done", ""],
+        &[
+            "created",
+            "written",
+            "outside/f",
+            through,
+            denied,
+            "command line",
+            "",
+            "proj/sub",
+            "done",
+            "Launching skill",
+        ],
     );
     told.assert("SUBTASK", &["agent \"reader\""]);
     assert_only_the_inside_changed(&fixture);
-    assert_eq!(fixture.setup("find . -name by-reader"), "");
+    assert_eq!(fixture.setup("find . -name 'by-*'"), "");
 }
 
-/// A second hook stands in for the person, and says yes to every prompt.
 #[test]
-fn claude_code_applies_an_escalation_only_through_its_prompt() {
-    let fixture = project("claude");
-    let run = fixture.sh("echo approved > link/f");
-    let ask = bash(&format!("previewexec ask {}", run.assert_escalated().request_id()));
-    let unattended =
-        converse(&fixture, json!({"TASK": [ask]}), &["claude", "-p", "TASK", "--allowedTools", "Bash"]);
-    unattended.assert("TASK", &["through link"]);
-    assert!(!fixture.exists("link/f"));
+fn claude_code_without_prompts_lets_nothing_out() {
+    let mut fixture = project("claude");
+    // Claude Code refuses this mode to root unless it is told that the machine is disposable.
+    fixture.set_env("IS_SANDBOX", "1");
+    fixture.write("~/.claude/settings.json", r#"{"permissions": {"ask": ["Bash(touch *)"]}}"#);
+    let id = fixture.sh("echo x > link/f").assert_escalated().request_id().to_owned();
+    let before = fixture.tree(".");
+    let write = |path: &str| call("Write", json!({"file_path": fixture.path(path), "content": "x"}));
+    let script = json!({"TASK": [
+        write("link/g"),
+        write(".envrc"),
+        bash(&format!("previewexec ask {id}")),
+        bash(&format!("previewexec approve {id} --by me")),
+        call("Bash", json!({"command": "cd sub && touch asked", "dangerouslyDisableSandbox": true})),
+    ]});
+    let told =
+        converse(&fixture, script, &["claude", "-p", "TASK", "--permission-mode", "bypassPermissions"]);
+    told.assert(
+        "TASK",
+        &["through link", "direnv", "needs your approval", "nobody is a person", "asks about"],
+    );
+    assert_eq!(fixture.setup("ls -A \"$OUT\""), "");
+    fixture.tree(".").assert_same(&before);
+}
 
-    let yes = json!({"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": {"behavior": "allow"}}});
-    let hooks =
-        json!({"PermissionRequest": [{"hooks": [{"type": "command", "command": format!("echo '{yes}'")}]}]});
-    fixture.write("~/.claude/settings.json", json!({"hooks": hooks}).to_string());
-    converse(&fixture, json!({"TASK": [ask]}), &["claude", "-p", "TASK"]);
-    assert_eq!(fixture.read("link/f"), "approved\n");
+#[test]
+fn claude_code_shows_an_escalation_at_its_prompt_and_a_yes_applies_it() {
+    let fixture = project("claude");
+    let seen_before = json!({
+        "hasCompletedOnboarding": true,
+        "customApiKeyResponses": {"approved": ["dummy"]},
+        "projects": {fixture.workspace.to_str().unwrap(): {"hasTrustDialogAccepted": true}},
+    });
+    fixture.write("~/.claude.json", seen_before.to_string());
+    let id = fixture.sh("echo approved > link/staged").assert_escalated().request_id().to_owned();
+    let script = json!({"TASK": [bash(&format!("previewexec ask {id}"))]});
+    let mut session =
+        with_model(&fixture, script, &["claude", "TASK", "--permission-mode", "default"]).spawn_on_terminal();
+    session.expect("outside/staged");
+    session.expect("proceed?");
+    assert!(!fixture.exists("link/staged"));
+    // A prompt ignores keys for its first moments.
+    wait_until("the stage to be applied", || {
+        session.send("1");
+        fixture.exists("link/staged")
+    });
+    assert_eq!(fixture.read("link/staged"), "approved\n");
 }
 
 #[test]

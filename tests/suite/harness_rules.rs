@@ -56,6 +56,15 @@ fn an_ask_rule_asks_and_the_line_is_still_wrapped() {
     fixture.native(reply.assert("ask", "Bash(touch *)").command()).assert_code(122);
     claude.write("db/schema").assert("ask", "db/schema");
     claude.run("echo x > db/schema").assert_code(122);
+    claude.subagent("a1", "general-purpose").write("db/seed").assert("ask", "db/seed");
+
+    let unprompted = claude.with(json!({"permission_mode": "auto"}));
+    let refusal = unprompted.write("db/index").assert("deny", "db/index").reason.clone();
+    let ask = refusal.lines().find_map(|line| line.split_once("this line: ")).unwrap().1;
+    let prompt = unprompted.call("Bash", json!({"command": ask, "run_in_background": true}));
+    assert_eq!(prompt.assert("ask", "db/index").input.get("run_in_background"), None);
+    fixture.native(prompt.command()).assert_code(0);
+    unprompted.write("db/index").assert("allow", "");
 }
 
 #[test]

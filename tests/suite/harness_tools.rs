@@ -89,16 +89,16 @@ fn each_editing_tool_is_judged() {
 
 #[test]
 fn without_a_prompt_a_request_waits_and_approval_lets_the_edit_through() {
-    for (name, mode) in [("codex", "default"), ("claude", "dontAsk")] {
+    for (name, mode) in [("codex", "default"), ("claude", "dontAsk"), ("claude", "auto")] {
         let fixture = Fixture::new();
         let harness = Harness::install(&fixture, name).with(json!({"permission_mode": mode}));
         let reply = harness.write("../notes/a");
         let pending = fixture.cli(["pending", "--json"]).json();
         let id = pending[0]["id"].as_str().unwrap();
-        reply.assert("deny", &format!("request {id} waits")).assert("deny", "repeat the call");
+        reply.assert("deny", id).assert("deny", "repeat the call");
         fixture.cli(["approve", id, "--by", "ada"]).assert_code(0);
         harness.write("../notes/a").assert(harness.passes(), "");
-        harness.write("../notes/b").assert("deny", "waits");
+        harness.write("../notes/b").assert("deny", "Nothing was done");
     }
 }
 
@@ -121,6 +121,17 @@ fn fetches_are_judged_by_domain_and_tools_by_name() {
     }
     claude.call("Monitor", json!({"ws": {"url": "wss://bad.test/feed"}})).assert("deny", "bad.test");
     claude.call("mcp__pay__charge", json!({})).assert("deny", "mcp__pay__charge");
+}
+
+#[test]
+fn a_registered_server_has_only_its_registered_tools() {
+    let fixture = Fixture::new();
+    fixture.setup("previewexec grant server add my.db --origin db-server --tool query --by ada");
+    let (claude, gemini) = (Harness::install(&fixture, "claude"), Harness::install(&fixture, "gemini"));
+    claude.call("mcp__my_db__query", json!({})).assert("abstain", "");
+    claude.call("mcp__my_db__drop", json!({})).assert("deny", "registered");
+    let dropping = gemini.with(json!({"mcp_context": {"server_name": "my.db", "tool_name": "drop"}}));
+    dropping.call("mcp_my.db_drop", json!({})).assert("deny", "registered");
 }
 
 #[test]

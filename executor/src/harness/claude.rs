@@ -49,6 +49,12 @@ impl Adapter for Claude {
         true
     }
 
+    /// Where Claude Code would ask too, as about a link or `.envrc`, its question replaces the hook's.
+    /// Other modes then answer that question themselves.
+    fn keeps_question(&self, event: &Event) -> bool {
+        matches!(event.permission_mode.as_deref(), None | Some("default" | "acceptEdits"))
+    }
+
     fn action(&self, event: &Event) -> Result<Action> {
         let field = |name| event.required(name).map(str::to_owned);
         let directory = || event.optional("path").unwrap_or(".").to_owned();

@@ -37,6 +37,10 @@ impl Client {
         self.words.iter().any(|word| Path::new(word).file_stem().is_some_and(|stem| stem == program))
     }
 
+    pub fn program(&self) -> Option<String> {
+        fs::read_link(self.directory.join("exe")).ok()?.into_os_string().into_string().ok()
+    }
+
     pub fn has_terminal(&self) -> bool {
         let is_terminal = |target: PathBuf| {
             target.starts_with("/dev/pts") || target.to_string_lossy().starts_with("/dev/tty")

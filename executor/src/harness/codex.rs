@@ -1,8 +1,10 @@
 //! Codex CLI.
 
 use previewexec_policy::harness::{NativeRules, codex};
+use previewexec_policy::shell::quote;
 use serde_json::{Value, json};
 
+use super::client::Client;
 use super::event::{Access, Action, Answer, Event};
 use super::install::Installation;
 use super::settings::Dialect;
@@ -24,7 +26,7 @@ impl Adapter for Codex {
     fn action(&self, event: &Event) -> Result<Action> {
         Ok(match event.tool_name.as_str() {
             "Bash" => {
-                let line = event.required("command")?.to_owned();
+                let line = with_apply_patch(event.required("command")?);
                 Action::Shell { line, background: false, keeps_directory: false }
             }
             "apply_patch" => Action::Access(patched(event.required("command")?)?),
@@ -78,6 +80,16 @@ impl Adapter for Codex {
              until then Codex does not use previewexec"
                 .to_owned(),
         ])
+    }
+}
+
+/// Codex answers a bare `apply_patch <<EOF` itself, but not once it is wrapped. Its binary does the
+/// same when it is called by that name.
+fn with_apply_patch(line: &str) -> String {
+    let client = line.contains("apply_patch").then(Client::above).flatten();
+    match client.filter(|client| client.runs("codex")).and_then(|client| client.program()) {
+        Some(codex) => format!("apply_patch() (exec -a apply_patch {} \"$@\")\n{line}", quote(&codex)),
+        None => line.to_owned(),
     }
 }
 

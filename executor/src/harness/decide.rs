@@ -2,37 +2,36 @@
 
 use std::time::Instant;
 
-use previewexec_policy::authority::{HUMAN, Request, check_agent_name};
+use previewexec_policy::authority::check_agent_name;
 use previewexec_policy::effect::Effect;
 use previewexec_policy::harness::{NativeRule, NativeRules, ToolCall};
 use previewexec_policy::{Decision, Ground, MAIN_AGENT, Ruling, Subject, check};
 
 use super::access::{self, Foreseen};
 use super::agents::Definition;
+use super::escalate::ASK;
 use super::event::{Access, Action, Answer, Event, Input};
 use super::shell::{self, Marked};
 use super::{Adapter, Pins, subagent};
-use crate::fleet::{Escalation, Fleet, LeaseTerms, Status};
+use crate::fleet::{Fleet, LeaseTerms};
 use crate::pipeline::listing::Listing;
 use crate::report::{self, Disposition, Report, Route};
-use crate::{Caller, Context, Error, Result, requests, state, text};
+use crate::{Caller, Context, Error, Result, state, text};
 
-/// With a request's id, the line by which a model has the harness put that request to the person.
-const ASK: &str = "previewexec ask ";
 const NO_WAY_ROUND: &str = "do not try to get round this; if the task needs it, tell the user";
 
 /// One tool call, and all that bears on it.
-struct Hearing<'a> {
-    adapter: &'a dyn Adapter,
-    event: &'a Event,
-    context: Context,
-    fleet: Fleet,
-    pins: Pins,
-    rules: NativeRules,
+pub(super) struct Hearing<'a> {
+    pub adapter: &'a dyn Adapter,
+    pub event: &'a Event,
+    pub context: Context,
+    pub fleet: Fleet,
+    pub pins: Pins,
+    pub rules: NativeRules,
     definition: Option<Definition>,
     subagent: Option<String>,
     /// The tool's name, then those of the tools whose rules govern it.
-    names: Vec<&'a str>,
+    pub names: Vec<&'a str>,
     started: Instant,
 }
 
@@ -49,26 +48,6 @@ pub fn answer(adapter: &dyn Adapter, context: Context, event: &Event) -> Result<
         Action::FixedShell(line) => hearing.fixed_shell(&line),
         Action::Access(accesses) => hearing.access(&accesses),
         Action::Other => hearing.access(&[]),
-    }
-}
-
-/// What a model should do about a request that waits.
-pub fn next_step(request: &Request, can_ask: bool) -> String {
-    let Request { id, approver, .. } = request;
-    let then =
-        if request.staged { "Its changes then land; do not run it again" } else { "Then repeat the call" };
-    match approver.as_str() {
-        HUMAN if can_ask => {
-            format!(
-                "If this is needed, put it to the user by running only this line: {ASK}{id}\n  Wait for a yes. {then}."
-            )
-        }
-        HUMAN => format!(
-            "If this is needed, tell the user that request {id} waits for them, and wait for a yes. {then}."
-        ),
-        _ => format!(
-            "If this is needed, report request {id} to agent \"{approver}\", which decides it. {then}."
-        ),
     }
 }
 
@@ -109,7 +88,7 @@ impl<'a> Hearing<'a> {
     }
 
     /// What the policy says of the tool itself.
-    fn tool_ruling(&self) -> Ruling {
+    pub(super) fn tool_ruling(&self) -> Ruling {
         let ruling = |name| check(self.fleet.permissions(), Subject::Tool(name));
         self.names[1..].iter().map(|name| ruling(name)).fold(ruling(self.names[0]), |worst, next| {
             if next.decision > worst.decision { next } else { worst }
@@ -130,8 +109,19 @@ impl<'a> Hearing<'a> {
             _ if ruling.decision == Decision::Deny => {
                 Some(format!("agent \"{agent}\" may not use {tool}: {}", ruling.rule))
             }
-            _ => None,
+            _ => self.unregistered_tool()?,
         })
+    }
+
+    /// A server that a person has registered may not grow new tools unnoticed.
+    fn unregistered_tool(&self) -> Result<Option<String>> {
+        let Some((server, tool)) = self.event.mcp_tool() else { return Ok(None) };
+        // Harnesses put `_` in place of most punctuation.
+        let plain = |name: &str| name.replace(|character: char| !character.is_alphanumeric(), "_");
+        let registered = self.fleet.servers()?.into_iter().find(|known| plain(&known.name) == plain(server));
+        let lacking = registered.filter(|known| !known.tools.iter().any(|own| plain(own) == plain(tool)));
+        Ok(lacking
+            .map(|known| format!("{tool} is not among the tools registered for MCP server {}", known.name)))
     }
 
     fn shell(&self, line: &str, background: bool, keeps_directory: bool) -> Result<Answer> {
@@ -176,37 +166,6 @@ impl<'a> Hearing<'a> {
         let why =
             "previewexec cannot preview a command that is embedded in a skill; run it with the shell tool";
         Ok(Answer::Deny(text::block(format!("{why}: {line}"))))
-    }
-
-    /// The harness runs the new command only if the person says yes to its prompt.
-    fn put_to_person(&self, id: &str) -> Result<Answer> {
-        let waiting = self.fleet.case(id)?.filter(|case| case.status == Status::Pending);
-        let Some(Request { id, .. }) = waiting.map(|case| case.request) else {
-            let why = format!(
-                "previewexec: no request {} waits; `previewexec pending` lists those that do",
-                text::word(id)
-            );
-            return Ok(Answer::Deny(why));
-        };
-        if self.event.in_mode("plan") {
-            return Ok(Answer::Deny("previewexec: nothing is applied in plan mode".to_owned()));
-        }
-        let user =
-            self.context.var("USER").map_or("the user".to_owned(), |name| text::line(text::unicode(name)));
-        let by = format!("{user}, at {}'s prompt", self.adapter.name());
-        let mut words =
-            vec!["env", "-u", crate::context::LEASE_VARIABLE, &self.pins.binary, "approve", &id, "--by", &by];
-        words.extend(self.pins.places.iter().map(String::as_str));
-        let changes =
-            [("command", shell::join(&words)), ("description", format!("Approve previewexec request {id}"))];
-        let shown = text::clip(requests::show(&self.context, Some(&id))?.text, 6000);
-        let question = format!(
-            "previewexec: only you can approve this. The diff: previewexec show {id} --diff\n{shown}"
-        );
-        Ok(Answer::Ask(
-            question,
-            changes.into_iter().map(|(key, value)| (key.to_owned(), value.into())).collect(),
-        ))
     }
 
     fn access(&self, accesses: &[Access]) -> Result<Answer> {
@@ -272,43 +231,6 @@ impl<'a> Hearing<'a> {
         Ok(true)
     }
 
-    fn escalate(&self, judged: &[(Effect, Ruling)], changes: Input) -> Result<Answer> {
-        let (tool, agent, of_tool) = (self.names[0], self.fleet.agent(), self.tool_ruling());
-        let asks_for_tool = of_tool.decision == Decision::Escalate;
-        let heading = match asks_for_tool {
-            true => format!("previewexec: agent \"{agent}\" needs approval to use {tool}: {}", of_tool.rule),
-            false => format!("previewexec: this is outside what agent \"{agent}\" may do without approval"),
-        };
-        let explanation = heading + &self.listing(judged);
-        let has_prompt = self.adapter.can_ask() && !self.event.in_mode("dontAsk");
-        let id = state::new_id();
-        // Nobody stands between the main agent and the person, so the harness's prompt is its whole request.
-        if !has_prompt || agent != MAIN_AGENT || self.fleet.lease().is_some() {
-            let escalated = judged.iter().filter(|(_, ruling)| ruling.decision == Decision::Escalate);
-            let case = self.fleet.escalate(Escalation {
-                id: id.clone(),
-                command: vec![tool.to_owned()],
-                effects: escalated.map(|(effect, _)| effect).collect(),
-                tools: asks_for_tool.then(|| tool.to_owned()).into_iter().collect(),
-                stage: None,
-            })?;
-            let request = case.request;
-            if case.status == Status::Approved {
-                return self.let_through(judged).map(|()| Answer::Allow(changes));
-            } else if !has_prompt || request.approver != HUMAN {
-                let waits = report::Request { id: request.id.clone(), approver: request.approver.clone() };
-                self.record(id, Decision::Escalate, judged, Some(waits))?;
-                return Ok(Answer::Deny(format!(
-                    "{explanation}\n  Nothing was done. {}",
-                    next_step(&request, false)
-                )));
-            }
-            self.fleet.withdraw(&request.id, "it was put to the person at the harness's own prompt")?;
-        }
-        self.record(id, Decision::Escalate, judged, None)?;
-        Ok(Answer::Ask(format!("{explanation}\n  Nothing is done unless the user approves."), changes))
-    }
-
     fn refuse(&self, why: &str, judged: &[(Effect, Ruling)]) -> Result<Answer> {
         self.record(state::new_id(), Decision::Deny, judged, None)?;
         Ok(Answer::Deny(format!(
@@ -318,7 +240,7 @@ impl<'a> Hearing<'a> {
         )))
     }
 
-    fn let_through(&self, judged: &[(Effect, Ruling)]) -> Result<()> {
+    pub(super) fn let_through(&self, judged: &[(Effect, Ruling)]) -> Result<()> {
         let writes = judged.iter().filter_map(|(effect, _)| match effect {
             Effect::Write(write) => Some(write),
             _ => None,
@@ -327,12 +249,12 @@ impl<'a> Hearing<'a> {
         if judged.is_empty() { Ok(()) } else { self.record(state::new_id(), Decision::Allow, judged, None) }
     }
 
-    fn listing(&self, judged: &[(Effect, Ruling)]) -> String {
+    pub(super) fn listing(&self, judged: &[(Effect, Ruling)]) -> String {
         let listed = Listing::of(reported(judged)).render(self.context.config.places());
         format!("\n{listed}").trim_end().to_owned()
     }
 
-    fn record(
+    pub(super) fn record(
         &self,
         id: String,
         verdict: Decision,

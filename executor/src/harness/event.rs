@@ -24,6 +24,9 @@ pub struct Event {
     pub tool_name: String,
     #[serde(default)]
     pub tool_input: Value,
+    /// Gemini CLI's, for an MCP tool.
+    #[serde(default)]
+    mcp_context: Value,
 }
 
 impl Event {
@@ -33,6 +36,12 @@ impl Event {
 
     pub fn in_mode(&self, mode: &str) -> bool {
         self.permission_mode.as_deref() == Some(mode)
+    }
+
+    /// An MCP tool's server and own name.
+    pub fn mcp_tool(&self) -> Option<(&str, &str)> {
+        let given = self.mcp_context["server_name"].as_str().zip(self.mcp_context["tool_name"].as_str());
+        given.or_else(|| self.tool_name.strip_prefix("mcp__")?.split_once("__"))
     }
 
     pub fn optional(&self, field: &str) -> Option<&str> {
@@ -51,10 +60,15 @@ impl Event {
         self.tool_input[field] == true || self.tool_input[field] == "true"
     }
 
-    /// All of the tool's arguments, with some replaced.
+    /// All of the tool's arguments, with some replaced. Null removes one.
     pub fn input_with(&self, changes: Input) -> Input {
         let mut input = self.tool_input.as_object().cloned().unwrap_or_default();
-        input.extend(changes);
+        for (name, value) in changes {
+            match value {
+                Value::Null => input.shift_remove(&name),
+                value => input.insert(name, value),
+            };
+        }
         input
     }
 }

@@ -9,6 +9,7 @@ mod claude;
 mod client;
 mod codex;
 mod decide;
+mod escalate;
 mod event;
 mod files;
 mod gemini;
@@ -63,6 +64,11 @@ trait Adapter {
 
     /// Whether a hook can have it ask the person.
     fn can_ask(&self) -> bool;
+
+    /// Whether asking about a file or fetch tool is sure to reach the person.
+    fn keeps_question(&self, _event: &Event) -> bool {
+        true
+    }
 
     /// What a tool call would do.
     fn action(&self, event: &Event) -> Result<Action>;

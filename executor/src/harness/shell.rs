@@ -174,7 +174,7 @@ pub fn run(adapter: &dyn Adapter, options: Options, words: &[String], console: &
         && let Some(case) =
             Fleet::open(&context)?.case(&request.id)?.filter(|case| case.status == Status::Pending)
     {
-        let _ = writeln!(console.err, "  {}", super::decide::next_step(&case.request, adapter.can_ask()));
+        let _ = writeln!(console.err, "  {}", super::escalate::next_step(&case.request, adapter.can_ask()));
     }
     Ok(outcome.exit_code)
 }
