@@ -143,6 +143,36 @@ fn an_error_at_every_step_across_file_systems() {
 }
 
 #[test]
+fn a_kill_while_a_directory_of_a_containers_image_is_taken_apart() {
+    let (given, line) =
+        ("mkdir -p d/in; echo old | tee open d/{f,in/f}; chmod 750 d/in", "rm -r d; touch d .envrc");
+    for call in ["renameat2", "unlinkat"] {
+        let is_killed = |count: &u32| {
+            let seesaw = Seesaw::new(Disk::Overlay, given, line);
+            let inject = format!("inject={call}:signal=KILL:when={count}");
+            let (run, _) = seesaw.traced(&["-e", &inject], &["approve", &seesaw.request(line)]);
+            if seesaw.is_new(&format!("{inject}: {run}")) {
+                seesaw.carry_out(&["undo"]);
+                assert!(!seesaw.is_new("an undo"));
+                return false;
+            }
+            run.assert_code(137);
+            true
+        };
+        assert!((1..).take_while(is_killed).count() >= 2);
+    }
+}
+
+#[test]
+fn a_slow_undo_shows_its_progress_on_a_terminal() {
+    let fixture = Fixture::new();
+    fixture.sh("touch a b").assert_applied();
+    let slowly = ["strace", "-o", "/dev/null", "-e", "inject=renameat2:delay_enter=600ms:when=1"];
+    let run = fixture.previewexec(["undo"]).through(slowly).spawn_on_terminal().finish();
+    run.assert_code(0).assert_stdout_has("previewexec: applying, 1 of ");
+}
+
+#[test]
 fn a_recovery_can_be_killed_too() {
     for disk in Disk::BOTH {
         let seesaw = Seesaw::new(disk, GIVEN, LINE);

@@ -45,11 +45,13 @@ pub fn prepare(
     let has_copies = changes.ids().any(|id| {
         changes[id].is_linked || changes[id].before.is_some_and(|kind| kind != FileType::Directory)
     });
-    let mut tops: Vec<_> = std::mem::take(&mut planned.steps).into_iter().collect();
-    tops.sort_unstable();
+    let tops = changes
+        .ids()
+        .zip(std::mem::take(&mut planned.steps))
+        .filter_map(|(id, step)| Some((id, step? as usize)));
     let mut preparer = Preparer { changes, options, planned, has_copies, amendments: Vec::new() };
     let mut places = Places::default();
-    for (top, step) in tops.into_iter().filter(|(top, _)| changes[*top].after.is_some()) {
+    for (top, step) in tops.filter(|(top, _)| changes[*top].after.is_some()) {
         let planned = &preparer.planned;
         let tree =
             Tree { top, step, regroup: planned.groups.get(&planned.plan.steps[step].directory).copied() };

@@ -17,7 +17,9 @@ use super::store::{Locks, Store, move_to_trash};
 use crate::state::Area;
 
 /// The undo store holds this many runs at most, however small.
-const RUN_LIMIT: usize = 1000;
+const RUN_LIMIT: usize = 10_000;
+/// So many stages are kept at most, besides those that a request waits on.
+const KEPT_LIMIT: usize = 1000;
 /// One call in this many sweeps. So does the first after a longer pause.
 const CALLS_PER_SWEEP: u32 = 128;
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
@@ -79,7 +81,7 @@ impl Store {
                 "it was older than the limit `kept_age`"
             } else if bytes + label.bytes > limits.kept_size && Some(label.kept) != latest {
                 "later stages needed its share of the limit `kept_size`"
-            } else if place >= RUN_LIMIT && !label.is_pending {
+            } else if place >= KEPT_LIMIT && !label.is_pending {
                 "later stages took its place"
             } else {
                 bytes += label.bytes;

@@ -61,7 +61,11 @@ impl Supervisor<'_> {
         if self.is_own_business(&target) {
             return self.change_own(caller, &target, change);
         }
-        refuse_by_ending(&target, change)?;
+        refuse_by_ending(&target, change).map_err(|errno| {
+            // The kernel looks at the directory's permissions before the entry's type.
+            let parent = self.view.tree.access(parent_of(&target.path), Access::WRITE_OK);
+            if target.ending == Ending::Name && parent == Err(Errno::ACCESS) { Errno::ACCESS } else { errno }
+        })?;
         if let Change::Owner(user, group) = change
             && (user.is_some_and(|user| !self.view.ids.maps_user(user.as_raw()))
                 || group.is_some_and(|group| !self.view.ids.maps_group(group.as_raw())))

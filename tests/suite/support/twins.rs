@@ -14,6 +14,8 @@ pub enum Disk {
     Home,
     /// Entries are copied.
     Tmpfs,
+    /// As on a container's root, where a directory of the image cannot even be renamed.
+    Overlay,
 }
 
 impl Disk {
@@ -27,6 +29,9 @@ impl Disk {
             fixture.mount(r#"mount -t tmpfs -o mode=755 workspace "$PWD""#);
         }
         fixture.setup(&format!("{given}\nfind . -exec touch -hd @{LONG_AGO} {{}} + 2>/dev/null || true"));
+        if matches!(self, Self::Overlay) {
+            fixture.mount(r#"mkdir ../upper ../work; mount -t overlay -o userxattr,lowerdir=.,upperdir=../upper,workdir=../work root "$PWD""#);
+        }
         fixture
     }
 

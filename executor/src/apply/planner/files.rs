@@ -233,7 +233,7 @@ impl Planner<'_, '_> {
         let swap =
             Swap { new: self.changes[id].after.map(|_| Source::Staged.into()), old: old.map(mark), is_far };
         self.result.plan.bytes += old.filter(|old| !old.is_directory()).map_or(0, |old| old.disk_bytes);
-        self.result.steps.insert(id, self.result.plan.steps.len());
+        self.result.steps[id as usize] = Some(self.result.plan.steps.len() as u32);
         self.push(id, parent, Action::Swap(swap), is_minor);
     }
 

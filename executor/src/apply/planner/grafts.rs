@@ -48,8 +48,10 @@ impl Planner<'_, '_> {
 
     /// The step that moves this entry, by itself or as part of a tree.
     fn within_step(&self, id: EntryId) -> Option<Within> {
-        let (top, step) =
-            self.changes.ancestors(id).find_map(|top| Some((top, *self.result.steps.get(&top)?)))?;
+        let (top, step) = self
+            .changes
+            .ancestors(id)
+            .find_map(|top| Some((top, self.result.steps[top as usize]? as usize)))?;
         Some(Within { step, path: self.changes.path_beneath(top, id) })
     }
 }

@@ -30,8 +30,8 @@ pub struct Planned {
     pub conflicts: Vec<Conflict>,
     pub notices: Notices,
     pub exclusions: Exclusions,
-    /// The step that moves each entry.
-    pub steps: HashMap<EntryId, usize>,
+    /// For each entry, the step that moves it.
+    pub steps: Vec<Option<u32>>,
     /// The group that new entries inherit on the host, where a stand-in gave them another, by directory.
     pub groups: HashMap<u32, Regroup>,
 }
@@ -87,7 +87,7 @@ pub fn plan(
         conflicts: Vec::new(),
         notices: Notices::default(),
         exclusions: options.exclude.map(|matches| Exclusions::new(changes, matches)).unwrap_or_default(),
-        steps: HashMap::new(),
+        steps: vec![None; changes.ids().len()],
         groups: HashMap::new(),
     };
     meter.begin("looking for conflicts", changes.ids().len() as u64);
