@@ -91,7 +91,22 @@ fn a_late_conflict_applies_nothing_until_the_path_is_excluded() {
     assert_eq!((outcome(&fixture, &run).as_str(), fixture.exists("~/f")), ("conflict", false));
     fixture.cli(["approve", run.request_id(), "--exclude", "runs"]).assert_code(121);
     decide(&fixture, &["approve", run.request_id(), "--exclude", "runs"]).assert_code(0);
-    assert_eq!((fixture.read("runs").as_str(), fixture.read("~/f")), ("theirs", run.stdout));
+    assert_eq!((fixture.read("runs").as_str(), fixture.read("~/f")), ("theirs", run.stdout.clone()));
+    let decision = &fixture.cli(["show", run.id(), "--json"]).json()["case"]["decision"];
+    assert_eq!(decision["exclusions"], json!([fixture.path("runs")]));
+}
+
+#[test]
+fn a_late_approval_lands_nothing_that_was_left_out_under_the_lease() {
+    let fixture = Fixture::new();
+    fixture.policy("[agents.api]\nparent = \"main\"\nmode = \"autonomous\"");
+    fixture.write("module.py", "");
+    let lease =
+        decide(&fixture, &["lease", "issue", "api", "--write", "docs/**"]).assert_code(0).stdout.clone();
+    let run = fixture.shell("python3 -c 'import module'; touch f").flags(["--lease", lease.trim()]).run();
+    assert_eq!(run.assert_escalated().report()["distortions"][0]["cause"], "bytecode-dropped");
+    decide(&fixture, &["approve", run.request_id()]).assert_code(0);
+    assert_eq!(fixture.setup("ls -A"), "f\nmodule.py\n");
 }
 
 #[test]

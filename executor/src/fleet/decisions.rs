@@ -3,8 +3,10 @@
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use previewexec_policy::Table;
-use previewexec_policy::authority::{Answer, Decider, Decision, Operation, Principal, Request};
+use previewexec_policy::authority::{
+    Answer, Choice, Decider, Decision, Operation, Principal, Refusal, Request,
+};
+use previewexec_policy::{Permissions, Table};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -169,6 +171,32 @@ impl Fleet {
         })
     }
 
+    /// Records that an approval, whose stage has not landed yet, now leaves out `exclusions`.
+    pub fn approve_again(&self, id: &str, exclusions: Vec<String>) -> Result<Case> {
+        self.ledger.write(|writer| {
+            let Case { request, status, .. } = writer.case(id)?;
+            if status != Status::Approved {
+                return Err(Error::new(format!("request {} was {} meanwhile", request.id, status.name()))
+                    .hint("the agent can ask again"));
+            }
+            let answer = Answer { choice: Choice::Approve, exclusions };
+            self.append_decision(writer, &self.decision_on(writer, &request, &answer)?)?;
+            writer.case_of(request)
+        })
+    }
+
+    /// What the asker may do under the lease that it asked under, without any runtime grant.
+    pub fn permissions_of_asker(&self, request: &Request) -> Result<Permissions> {
+        let asker = self.ledger.read(|view| view.actor(&request.agent, request.lease.as_deref()))?;
+        Ok(asker.permissions(self.policy()).map_err(Refusal::from)?)
+    }
+
+    fn decision_on(&self, view: &View, request: &Request, answer: &Answer) -> Result<Decision> {
+        let (actor, asker) = (self.live_actor(view)?, view.actor(&request.agent, request.lease.as_deref())?);
+        let decider = self.person().map_or(Decider::Agent(&actor), Decider::Person);
+        Ok(decider.decide(request, &asker, answer, self.policy(), &self.graph(view)?, Timestamp::now())?)
+    }
+
     fn judge(&self, view: &View, id: &str, answer: &Answer) -> Result<(Case, Decision)> {
         let case = view.case(id)?;
         let request = &case.request;
@@ -178,10 +206,7 @@ impl Fleet {
             return Err(Error::new(format!("request {} belongs to the workspace {home}", request.id))
                 .hint(format!("add --workspace {home}")));
         }
-        let (actor, asker) = (self.live_actor(view)?, view.actor(&request.agent, request.lease.as_deref())?);
-        let decider = self.person().map_or(Decider::Agent(&actor), Decider::Person);
-        let decision =
-            decider.decide(request, &asker, answer, self.policy(), &self.graph(view)?, Timestamp::now())?;
+        let decision = self.decision_on(view, request, answer)?;
         // A correction may follow a void, unless the stage that it would apply is gone.
         let is_correctable = !(request.staged && answer.choice.approves())
             && (self.person().is_some() || case.decision.as_ref().is_none_or(|last| !last.by.is_person()));

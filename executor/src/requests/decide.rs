@@ -96,13 +96,17 @@ impl Decider {
             self.fleet.may_decide(self.id(), answer)?;
         }
         let kept = self.hold_stage(answer)?;
-        let permissions = context.config.policy.permissions(&request.agent);
+        let permissions = self.fleet.permissions_of_asker(request)?;
         let lander = Lander { context, permissions: &permissions, shows_progress };
         let earlier =
             self.case.decision.iter().filter(|_| is_retry).flat_map(|decision| &decision.exclusions);
         let exclusions: Vec<String> = earlier.chain(&answer.exclusions).cloned().collect();
         lander.require_none_denied(kept.changes(), &exclusions)?;
-        let case = if is_retry { self.case.clone() } else { self.fleet.decide(self.id(), answer)? };
+        let case = if is_retry {
+            self.fleet.approve_again(self.id(), exclusions.clone())?
+        } else {
+            self.fleet.decide(self.id(), answer)?
+        };
 
         match lander.land_kept(kept, &request.evidence.digest, &exclusions)? {
             Landing::Applied { .. } => {
