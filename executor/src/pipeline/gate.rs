@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -15,6 +15,7 @@ use super::conclusion::Conclusion;
 use super::findings::Findings;
 use super::job::{Job, lock};
 use super::ports::{self, Published};
+use super::stage_places::StagePlaces;
 use crate::cli::nested::{self, Enclosure};
 
 /// How many nested callers are served at once. Each has a thread outside the sandbox's limits.
@@ -25,8 +26,7 @@ pub(super) struct Gatekeeper {
     job: Arc<Job>,
     /// Nothing may leave, and nobody is asked.
     offline: bool,
-    /// The directories that hold stages.
-    stage_places: Vec<PathBuf>,
+    stage_places: StagePlaces,
     /// Something has left, after the writes so far were checked.
     has_left: AtomicBool,
     /// Held while the writes are checked or someone is asked, so that there is one question at a time.
@@ -39,11 +39,11 @@ pub(super) struct Gatekeeper {
 }
 
 impl Gatekeeper {
-    pub fn new(job: &Arc<Job>, offline: bool, stage_places: &[PathBuf]) -> Self {
+    pub fn new(job: &Arc<Job>, offline: bool, stage_places: StagePlaces) -> Self {
         Self {
             job: Arc::clone(job),
             offline,
-            stage_places: stage_places.to_vec(),
+            stage_places,
             has_left: AtomicBool::new(false),
             turn: Mutex::default(),
             stopped: Mutex::default(),
@@ -78,10 +78,6 @@ impl Gatekeeper {
 
     fn decision<'a>(&self, subject: impl Into<Subject<'a>>) -> Decision {
         self.job.check(subject).decision
-    }
-
-    fn holds_stages(&self, path: &Path) -> bool {
-        self.stage_places.iter().any(|place| path.starts_with(place))
     }
 
     fn lets_out(&self, effect: Effect) -> bool {
@@ -124,7 +120,7 @@ impl Gatekeeper {
 
 impl Gate for Gatekeeper {
     fn may_read(&self, path: &Path) -> bool {
-        let is_allowed = self.job.may_open(path) && !self.holds_stages(path);
+        let is_allowed = self.job.may_open(path) && !self.stage_places.hold(path);
         if is_allowed && let Ok(Some(claim)) = self.job.claim.read().as_deref() {
             claim.note_read(path);
         }
@@ -132,7 +128,7 @@ impl Gate for Gatekeeper {
     }
 
     fn may_write(&self, write: &Write) -> bool {
-        self.decision(write) == Decision::Allow && !self.holds_stages(&write.path)
+        self.decision(write) == Decision::Allow && !self.stage_places.hold(&write.path)
     }
 
     fn judges_content(&self, path: &Path) -> bool {

@@ -83,7 +83,7 @@ impl Sandbox {
         let mut places = StagePlaces::find(&job.context);
         let mut first_failure = None;
         loop {
-            let gate = Arc::new(Gatekeeper::new(job, pass.is_offline(), places.existing()));
+            let gate = Arc::new(Gatekeeper::new(job, pass.is_offline(), places.clone()));
             let result =
                 previewexec_preview::run(self.spec(job, pass, &places)?, gate.clone(), job.cancel.control());
             let stopped = gate.close();

@@ -41,6 +41,22 @@ fn the_state_directory_and_other_stages_are_out_of_reach() {
 }
 
 #[test]
+fn a_place_for_stages_that_another_call_makes_meanwhile_is_out_of_reach() {
+    // The state directory is on an overlay, so stages go to the runtime directory.
+    let fixture = mounted(
+        "cd ../..; mkdir -p image/proj upper work first second
+        mount -t overlay -o userxattr,lowerdir=image,upperdir=upper,workdir=work none ~",
+    );
+    let call = |line: &str, runtime| fixture.shell(line).env("XDG_RUNTIME_DIR", fixture.root.join(runtime));
+    let search = r#"grep -rls staged-42 "$OUT/../second""#;
+    let early = call(&format!("touch made; echo started; cat; {search}"), "first").spawn();
+    early.expect("started");
+    call(r#"echo staged-$((6 * 7)) > "$OUT/f""#, "second").run().assert_escalated();
+    assert_ne!(fixture.native(search).stdout, "");
+    early.finish().assert_stdout("started\n");
+}
+
+#[test]
 fn a_hosts_fifo_and_socket_hear_nothing() {
     use rustix::fs::{Mode, OFlags, open};
 
