@@ -129,7 +129,7 @@ impl Group {
 }
 
 fn lies_beneath(effect: &Effect, top: &Effect) -> bool {
-    matches!((&effect.path, &top.path), (Some(path), Some(top)) if Path::new(path).starts_with(top))
+    matches!((&effect.path, &top.path), (Some(path), Some(top)) if path != top && Path::new(path).starts_with(top))
 }
 
 /// One effect on one line, such as `modify  ~/x   through a -> b`.
