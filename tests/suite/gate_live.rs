@@ -111,6 +111,25 @@ fn it_cannot_write_what_is_protected_or_denied_even_under_a_new_name() {
 }
 
 #[test]
+fn a_link_is_judged_by_where_it_will_lead() {
+    let fixture = Fixture::new();
+    fixture.setup(
+        "mkdir -p a/b/deep a/b/chain a/b/fine/sub; ln -s ../../../f a/b/deep/up; ln -s ../f a/b/fine/sub/up
+         ln -s .. a/b/chain/parent; ln -s parent/../f a/b/chain/up",
+    );
+    let before = fixture.tree(".");
+    for line in ["ln -s missing/../../f link", "mv a/b/deep deep", "mv a/b/chain chain"] {
+        fixture.dry(line).assert_code(122);
+        second_run_only(&fixture, &format!("{line} && echo wrote"))
+            .assert_stdout("")
+            .assert_stderr_has("the link points outside");
+        fixture.tree(".").assert_same(&before);
+    }
+    second_run_only(&fixture, "mv a/b/fine fine; ln -s missing/../f link").assert_applied();
+    assert!(fixture.exists("fine/sub/up") && fixture.exists("link"));
+}
+
+#[test]
 fn a_hard_link_gives_no_hold_on_a_name_that_may_not_be_written() {
     let fixture = Fixture::new();
     fixture.setup(r#"echo old | tee .envrc > "$OUT/f"; ln "$OUT/f" shared"#);
@@ -128,6 +147,18 @@ fn git_works_on_the_real_repository() {
         .live("git init -q . && echo x > f && git add f && git commit -qm one && git config user.name me")
         .assert_applied();
     assert_eq!(fixture.setup("git log --format=%s; git status --short; git config user.name"), "one\nme\n");
+}
+
+#[test]
+fn a_removal_or_rename_that_the_host_would_refuse_is_no_effect() {
+    let fixture = Fixture::new();
+    fixture
+        .setup(r#"git init -q .; echo 1 > f; git add f; git commit -qm one; mkdir -p a/b d; touch "$OUT/f""#);
+    let line = r#"echo 2 > f; git stash -q; git stash pop -q
+        python3 -c 'import os; os.removedirs(os.path.abspath("a/b"))'
+        ! rmdir "$OUT" && ! mv -T d "$OUT" && ! test-helper rename f "$OUT" && ! test-helper rename d "$OUT/f""#;
+    second_run_only(&fixture, line).assert_applied();
+    assert_eq!(fixture.setup("ls; cat f"), "d\nf\n2\n");
 }
 
 #[test]

@@ -55,10 +55,12 @@ impl Scanner<'_> {
     }
 }
 
-impl Changes {
-    /// Follows a staged symbolic link through the tree as it will be once the stage is applied.
-    pub(super) fn follow(&self, id: EntryId, path: &Path) -> io::Result<LinkEnd> {
-        let target = Handle::at(&self.staged_path(id))?.target()?;
+impl LinkEnd {
+    /// Follows a link at `path` through the tree that `entry_at` shows. A name that is missing is taken
+    /// for a directory, as it may become one.
+    pub(crate) fn find(path: &Path, target: PathBuf, entry_at: &dyn Fn(&Path) -> Option<Handle>) -> Self {
+        // Where the links in there lead depends on who follows them.
+        let entry_at = |path: &Path| if path.starts_with("/proc") { None } else { entry_at(path) };
         let mut resolved = path.parent().unwrap_or(path).to_owned();
         let components = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
         let (mut rest, mut hops) = (components(&target), 0);
@@ -67,7 +69,7 @@ impl Changes {
                 resolved.pop();
             } else if name != "." {
                 resolved.push(name);
-                let link = self.after_apply(&resolved).and_then(|entry| entry.target().ok());
+                let link = entry_at(&resolved).and_then(|entry| entry.target().ok());
                 if let Some(next) = link.filter(|_| hops < HOP_LIMIT) {
                     hops += 1;
                     resolved.pop();
@@ -75,18 +77,24 @@ impl Changes {
                 }
             }
         }
-        let found = self.after_apply(&resolved).and_then(|entry| entry.status().ok());
+        let found = entry_at(&resolved).and_then(|entry| entry.status().ok());
         let is_executable =
             found.is_some_and(|found| found.kind == FileType::File && found.mode & 0o111 != 0);
-        Ok(LinkEnd { target, resolved, kind: found.map(|found| found.kind), is_executable })
+        Self { target, resolved, kind: found.map(|found| found.kind), is_executable }
+    }
+}
+
+impl Changes {
+    /// Follows a staged symbolic link through the tree as it will be once the stage is applied.
+    pub(super) fn follow(&self, id: EntryId, path: &Path) -> io::Result<LinkEnd> {
+        let target = Handle::at(&self.staged_path(id))?.target()?;
+        Ok(LinkEnd::find(path, target, &|path| self.after_apply(path)))
     }
 
     fn after_apply(&self, path: &Path) -> Option<Handle> {
         let place: PathBuf = match self.nearest(path) {
             Some((id, true)) if self[id].is_effect() => self[id].after.map(|_| self.staged_path(id))?,
             Some((id, false)) if self[id].change == Change::Replaced => return None,
-            // Where these links lead depends on who follows them.
-            _ if path.starts_with("/proc") => return None,
             _ => path.to_owned(),
         };
         Handle::at(&place).ok()

@@ -17,4 +17,5 @@ pub use layout::{Identity, Layer, Rename, Stage, StandIn, Timestamp, Touch};
 pub use notices::{Notice, Notices};
 pub use scan::ScanOptions;
 pub use trash::{REPLACED_SUFFIX, TRASH, empty_trash, remove_tree};
+pub(crate) use writes::LinkEnd;
 pub use writes::StagedWrite;

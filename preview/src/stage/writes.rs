@@ -26,13 +26,20 @@ pub struct StagedWrite {
 
 /// A [`NewLink`] as a kept stage stores it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct LinkEnd {
+pub(crate) struct LinkEnd {
     #[serde(with = "lossless")]
     pub target: PathBuf,
     #[serde(with = "lossless")]
     pub resolved: PathBuf,
     pub kind: Option<FileType>,
     pub is_executable: bool,
+}
+
+impl From<LinkEnd> for WriteKind {
+    fn from(LinkEnd { target, resolved, kind, is_executable }: LinkEnd) -> Self {
+        let link = NewLink { target, resolved, resolved_type: kind, resolved_is_executable: is_executable };
+        Self::Symlink(Box::new(link))
+    }
 }
 
 impl Changes {
@@ -68,11 +75,7 @@ impl Changes {
     /// The rename that brought the entry here and its own change, each with whether it is implied.
     fn kinds(&self, id: EntryId) -> [Option<(WriteKind, bool)>; 2] {
         let entry = &self[id];
-        let link = self.link_ends.get(&id).cloned().map(|end| {
-            let LinkEnd { target, resolved, kind: resolved_type, is_executable } = end;
-            let link = NewLink { target, resolved, resolved_type, resolved_is_executable: is_executable };
-            WriteKind::Symlink(Box::new(link))
-        });
+        let link = self.link_ends.get(&id).cloned().map(WriteKind::from);
         if let Some(origin) = entry.origin {
             let rename = (WriteKind::Rename { from: self.path(origin) }, self.moved_with_parent(id));
             // A link that has moved may lead somewhere else, so it is judged as a new one.

@@ -9,7 +9,7 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use previewexec_policy::effect::{Content, FileType as Kind, NewLink, Write, WriteKind};
+use previewexec_policy::effect::{Content, FileType as Kind, Write, WriteKind};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, RenameFlags, Stat};
 use rustix::io::{Errno, Result};
 
@@ -18,8 +18,9 @@ use super::caller::Caller;
 use super::resolve::Target;
 use super::writes::{Intent, Site, effect_kind, write_for};
 use crate::sandbox::passed::is_same_file;
+use crate::stage::LinkEnd;
+use crate::stage::files::Handle;
 use crate::view::copy::{copy_entry, passing_name};
-use crate::view::parent_of;
 use crate::view::tree::{Tree, errno_of, kind};
 
 /// A larger file is not judged by its content, and so is refused.
@@ -27,6 +28,9 @@ const LARGEST_JUDGED_FILE: u64 = 1 << 20;
 
 /// The names of each file that a live run has linked, by device and inode.
 pub(super) type OwnLinks = HashMap<(u64, u64), BTreeSet<PathBuf>>;
+
+/// Shows a tree, by real paths.
+type EntryAt<'a> = &'a dyn Fn(&Path) -> Option<Handle>;
 
 impl Supervisor<'_> {
     pub(super) fn ready_live(&self, target: &Target, intent: &Intent) -> Result<Site> {
@@ -62,43 +66,21 @@ impl Supervisor<'_> {
         if allowed { Ok(()) } else { Err(Errno::ACCESS) }
     }
 
-    pub(super) fn ready_live_symlink(&mut self, caller: Caller, link: &Target, text: &[u8]) -> Result<Site> {
+    pub(super) fn ready_live_symlink(&self, caller: Caller, link: &Target, text: &[u8]) -> Result<Site> {
         let intent = Intent::Create(Kind::Symlink);
         self.refuse_the_hopeless(caller, link, &intent)?;
-        let kind = self.new_link(caller, &link.path, text);
+        let kind = LinkEnd::find(&link.path, OsStr::from_bytes(text).into(), &on_host).into();
         self.ask_gate(Write { kind, ..write_for(link, &intent) }).map(|()| Site::Host)
     }
 
-    fn new_link(&mut self, caller: Caller, link: &Path, text: &[u8]) -> WriteKind {
-        let start = if text.starts_with(b"/") { Path::new("/") } else { parent_of(link) };
-        let end = self.resolver.walk(&self.view, caller, start.to_owned(), text, true);
-        WriteKind::Symlink(Box::new(NewLink {
-            target: OsStr::from_bytes(text).into(),
-            resolved_type: end.kind().map(effect_kind),
-            resolved_is_executable: end.stat.is_ok_and(|stat| stat.st_mode & 0o111 != 0),
-            resolved: end.path,
-        }))
-    }
-
-    /// The effect of something that is at `from` coming to be at `to`.
-    fn arrival(&mut self, caller: Caller, from: &Path, stat: &Stat, to: Write) -> Result<Write> {
-        let kind = match kind(stat) {
-            FileType::Symlink => {
-                self.new_link(caller, &to.path, rustix::fs::readlink(from, Vec::new())?.as_bytes())
-            }
-            _ => to.kind.clone(),
-        };
-        Ok(Write { kind, after: Some(effect_kind(crate::view::tree::kind(stat))), ..to })
-    }
-
-    pub(super) fn ready_live_link(&mut self, caller: Caller, from: &Target, to: &Target) -> Result<Site> {
+    pub(super) fn ready_live_link(&mut self, from: &Target, to: &Target) -> Result<Site> {
         let mut write = write_for(to, &Intent::Create(Kind::File));
         if let Ok(stat) = from.stat {
             // Programs take this to mean "copy it", which gives no hold on a file that may not be written.
             if !self.gate.may_write(&write_for(from, &Intent::Share)) {
                 return Err(Errno::XDEV);
             }
-            write = self.arrival(caller, &from.path, &stat, write)?;
+            write = arrival(&from.path, &stat, write, &on_host)?;
             let names = self.own_links.entry((stat.st_dev, stat.st_ino)).or_default();
             names.extend([from.path.clone(), to.path.clone()]);
         }
@@ -106,7 +88,7 @@ impl Supervisor<'_> {
     }
 
     pub(super) fn rename_live(
-        &mut self,
+        &self,
         caller: Caller,
         from: &Target,
         to: &Target,
@@ -121,16 +103,24 @@ impl Supervisor<'_> {
         {
             return self.replace_judged_file(from, to);
         }
-        self.ask_about_move(caller, from, to)?;
+        let once_moved = |path: &Path| match (path.strip_prefix(&to.path), path.strip_prefix(&from.path)) {
+            (Ok(rest), _) => on_host(&from.path.iter().chain(rest).collect::<PathBuf>()),
+            (_, Ok(rest)) if flags == RenameFlags::EXCHANGE => {
+                on_host(&to.path.iter().chain(rest).collect::<PathBuf>())
+            }
+            (_, Ok(_)) => None,
+            _ => on_host(path),
+        };
+        self.ask_about_move(from, to, &once_moved)?;
         if flags == RenameFlags::EXCHANGE {
-            self.ask_about_move(caller, to, from)?;
+            self.ask_about_move(to, from, &once_moved)?;
         }
         let _as_caller = self.as_caller(caller, false)?;
         Tree::HOST.rename(&from.path, &to.path, flags)
     }
 
     /// Everything that moves is judged at both its paths.
-    fn ask_about_move(&mut self, caller: Caller, from: &Target, to: &Target) -> Result<()> {
+    fn ask_about_move(&self, from: &Target, to: &Target, once_moved: EntryAt) -> Result<()> {
         let mut writes = Vec::new();
         Tree::HOST.walk(&from.path, &mut |path, stat| {
             let gone = Write {
@@ -145,7 +135,7 @@ impl Supervisor<'_> {
                     Write { kind: WriteKind::Create, path: to.path.join(rest), before: None, ..gone.clone() }
                 }
             };
-            writes.extend([gone, self.arrival(caller, path, stat, arrives)?]);
+            writes.extend([gone, arrival(path, stat, arrives, once_moved)?]);
             Ok(())
         })?;
         if let Some(refused) = writes.iter().find(|write| !self.gate.may_write(write)) {
@@ -171,6 +161,20 @@ impl Supervisor<'_> {
         rustix::fs::unlinkat(directory, name, AtFlags::empty())?;
         replaced
     }
+}
+
+fn on_host(path: &Path) -> Option<Handle> {
+    Handle::at(path).ok()
+}
+
+/// The effect of something that is at `from` coming to be at `to`.
+fn arrival(from: &Path, stat: &Stat, to: Write, afterwards: EntryAt) -> Result<Write> {
+    let after = Some(effect_kind(kind(stat)));
+    if after != Some(Kind::Symlink) {
+        return Ok(Write { after, ..to });
+    }
+    let target = std::fs::read_link(from).map_err(errno_of)?;
+    Ok(Write { kind: LinkEnd::find(&to.path, target, afterwards).into(), after, ..to })
 }
 
 fn private_copy(path: &Path) -> Result<PathBuf> {

@@ -11,6 +11,7 @@ use super::Supervisor;
 use super::call::At;
 use super::caller::Caller;
 use super::held::Reply;
+use super::reads::is_cloning;
 use super::resolve::{Ending, Target};
 use super::writes::{Intent, Site, effect_kind};
 use crate::observed::During;
@@ -153,7 +154,7 @@ impl Supervisor<'_> {
             _ if self.view.is_private(&to.path) => Site::View,
             Route::Live => {
                 self.refuse_the_hopeless(caller, &to, &arrival)?;
-                self.ready_live_link(caller, &from, &to)?
+                self.ready_live_link(&from, &to)?
             }
             _ if from.nameless().is_some() => self.ready(caller, &to, &arrival)?.max(Site::View),
             _ => self.ready(caller, &to, &arrival)?.max(self.ready(caller, &from, &Intent::Share)?),
@@ -170,6 +171,10 @@ impl Supervisor<'_> {
         if is_one_layer {
             return rustix::fs::linkat(CWD, path_to(source), directory, name, AtFlags::SYMLINK_FOLLOW)
                 .map(|()| Reply::Done);
+        }
+        // `git clone` dies if a link turns out to be a copy, and makes its own copy if the link fails.
+        if is_cloning(caller) {
+            return Err(Errno::XDEV);
         }
         self.record
             .distort("hard-link", "a hard link between two separately staged directories was made as a copy");

@@ -115,12 +115,7 @@ impl Supervisor<'_> {
     /// objects are copied up before git looks at them.
     fn prepare_for_local_clone(&self, caller: Caller, directory: &Path) {
         let is_objects = directory.ancestors().take(3).any(|above| above.ends_with("objects"));
-        let is_cloning = || {
-            caller
-                .proc_file("cmdline")
-                .is_ok_and(|line| line.split(|&byte| byte == 0).any(|word| word == b"clone"))
-        };
-        if is_objects && self.view.is_staged(directory) && is_cloning() {
+        if is_objects && self.view.is_staged(directory) && is_cloning(caller) {
             for path in self.view.tree.list(directory).into_iter().flatten().map(|name| directory.join(name))
             {
                 // After a failure the link fails too, and git copies the object.
@@ -176,4 +171,8 @@ impl Supervisor<'_> {
         };
         if is_allowed_already { decide() } else { self.held.later(caller, decide) }
     }
+}
+
+pub(super) fn is_cloning(caller: Caller) -> bool {
+    caller.proc_file("cmdline").is_ok_and(|line| line.split(|&byte| byte == 0).any(|word| word == b"clone"))
 }

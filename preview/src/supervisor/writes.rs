@@ -203,6 +203,14 @@ impl Supervisor<'_> {
                 if Tree::HOST.stat(place).is_ok_and(is_sticky) { Err(Errno::PERM) } else { Ok(()) }
             }
             (_, allowed) => allowed,
+        }?;
+        // Programs prune empty directories by trying each parent in turn: git tries `.git` itself.
+        let is_full = || self.view.tree.list(path).is_ok_and(|names| !names.is_empty());
+        match (intent, target.is_directory()) {
+            (Intent::Remove | Intent::Replace(Kind::Directory), true) if is_full() => Err(Errno::NOTEMPTY),
+            (Intent::Replace(Kind::Directory), false) if target.stat.is_ok() => Err(Errno::NOTDIR),
+            (Intent::Replace(kind), true) if *kind != Kind::Directory => Err(Errno::ISDIR),
+            _ => Ok(()),
         }
     }
 

@@ -90,3 +90,14 @@ fn pnpm_uses_its_usual_store() {
     assert_ne!(fixture.setup("stat -c %h node_modules/tiny/index.js"), "1\n");
     fixture.sh("pnpm store path").assert_applied().assert_stdout(&fixture.setup("pnpm store path"));
 }
+
+#[test]
+fn a_local_clone_works_between_separately_staged_places() {
+    let (fixture, distant) = (Fixture::new(), Fixture::beneath("/var/tmp"));
+    fixture.setup("git init -q .; echo x > f; git add f; git commit -qm one");
+    let copy = distant.outside.join("copy");
+    fixture.policy(&format!("[agents.main]\nwrite = [{copy:?}]"));
+    fixture.sh(&format!("git clone -q . {copy:?}")).assert_applied();
+    fixture.sh(&format!("git clone -q {copy:?} back")).assert_applied();
+    assert_eq!(fixture.setup("git -C back fsck; cat back/f"), "x\n");
+}
