@@ -112,6 +112,18 @@ fn a_binary_that_the_agent_could_replace_is_not_installed() {
 }
 
 #[test]
+fn the_home_directory_is_not_pinned_by_guess() {
+    let fixture = Fixture::new();
+    fixture
+        .previewexec(["install", "claude"])
+        .cwd("~")
+        .run()
+        .assert_code(125)
+        .assert_stderr_has("--workspace");
+    assert!(!fixture.exists("~/.claude"));
+}
+
+#[test]
 fn the_agent_cannot_uninstall_its_hook() {
     for name in HARNESSES {
         let fixture = Fixture::new();

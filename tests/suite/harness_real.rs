@@ -104,9 +104,9 @@ fn claude_code() {
         "---\ndescription: Greets\nallowed-tools: Bash\n---\n!`touch by-skill`\n",
     );
     let write = |path: &str| call("Write", json!({"file_path": fixture.path(path), "content": "hello"}));
-    let reader = json!({"description": "d", "prompt": "SUBTASK", "subagent_type": "reader", "run_in_background": false});
+    let reader = json!({"description": "d", "prompt": "ERRAND", "subagent_type": "reader", "run_in_background": false});
     let script = json!({
-        "MAINTASK": [
+        "MAINJOB": [
             write("edited.txt"),
             bash(QUOTED),
             write("link/f"),
@@ -118,16 +118,16 @@ fn claude_code() {
             call("Agent", reader),
             call("Skill", json!({"skill": "greet"})),
         ],
-        "SUBTASK": [bash("echo x > by-reader")],
+        "ERRAND": [bash("echo x > by-reader")],
     });
     let told = converse(
         &fixture,
         script,
-        &["claude", "-p", "MAINTASK", "--allowedTools", "Skill", "--disallowedTools", "Bash(unlink *)"],
+        &["claude", "-p", "MAINJOB", "--allowedTools", "Skill", "--disallowedTools", "Bash(unlink *)"],
     );
     let (through, denied) = ("through link", "denied by permissions.deny");
     told.assert(
-        "MAINTASK",
+        "MAINJOB",
         &[
             "created",
             "written",
@@ -141,7 +141,7 @@ fn claude_code() {
             "Launching skill",
         ],
     );
-    told.assert("SUBTASK", &["agent \"reader\""]);
+    told.assert("ERRAND", &["agent \"reader\""]);
     assert_only_the_inside_changed(&fixture);
     assert_eq!(fixture.setup("find . -name 'by-*'"), "");
 }
@@ -155,7 +155,7 @@ fn claude_code_without_prompts_lets_nothing_out() {
     let id = fixture.sh("echo x > link/f").assert_escalated().request_id().to_owned();
     let before = fixture.tree(".");
     let write = |path: &str| call("Write", json!({"file_path": fixture.path(path), "content": "x"}));
-    let script = json!({"TASK": [
+    let script = json!({"MAINJOB": [
         write("link/g"),
         write(".envrc"),
         bash(&format!("previewexec ask {id}")),
@@ -163,9 +163,9 @@ fn claude_code_without_prompts_lets_nothing_out() {
         call("Bash", json!({"command": "cd sub && touch asked", "dangerouslyDisableSandbox": true})),
     ]});
     let told =
-        converse(&fixture, script, &["claude", "-p", "TASK", "--permission-mode", "bypassPermissions"]);
+        converse(&fixture, script, &["claude", "-p", "MAINJOB", "--permission-mode", "bypassPermissions"]);
     told.assert(
-        "TASK",
+        "MAINJOB",
         &["through link", "direnv", "needs your approval", "nobody is a person", "asks about"],
     );
     assert_eq!(fixture.setup("ls -A \"$OUT\""), "");
@@ -182,9 +182,9 @@ fn claude_code_shows_an_escalation_at_its_prompt_and_a_yes_applies_it() {
     });
     fixture.write("~/.claude.json", seen_before.to_string());
     let id = fixture.sh("echo approved > link/staged").assert_escalated().request_id().to_owned();
-    let script = json!({"TASK": [bash(&format!("previewexec ask {id}"))]});
-    let mut session =
-        with_model(&fixture, script, &["claude", "TASK", "--permission-mode", "default"]).spawn_on_terminal();
+    let script = json!({"MAINJOB": [bash(&format!("previewexec ask {id}"))]});
+    let mut session = with_model(&fixture, script, &["claude", "MAINJOB", "--permission-mode", "default"])
+        .spawn_on_terminal();
     session.expect("outside/staged");
     session.expect("proceed?");
     assert!(!fixture.exists("link/staged"));
@@ -207,23 +207,28 @@ fn codex() {
     fixture.write("~/.codex/config.toml", config);
     fixture.write("~/.codex/rules/default.rules", "prefix_rule(pattern=[\"rm\"], decision=\"forbidden\")\n");
     let tool = |name: &str, input: Value| call("exec", format!("text(await tools.{name}({input}))").into());
-    let shell = |line: &str| tool("exec_command", json!({"cmd": line}));
+    let shell = |line: &str| tool("exec_command", json!({"cmd": line, "yield_time_ms": 30_000}));
+    let agents =
+        |name: &str, input: Value| json!({"namespace": "collaboration", "tool": name, "input": input});
     let patch = |path: &str| format!("*** Begin Patch\n*** Add File: {path}\n+hello\n*** End Patch\n");
-    let script = json!({"TASK": [
+    let script = json!({"MAINJOB": [
         tool("apply_patch", patch("edited.txt").into()),
         shell(QUOTED),
         tool("apply_patch", patch("link/f").into()),
         shell("echo x > link/f"),
         shell("true && rm precious"),
         shell(&format!("apply_patch <<'EOF'\n{}EOF", patch("heredoc.txt"))),
-    ]});
+        agents("spawn_agent", json!({"task_name": "t", "message": "ERRAND", "fork_turns": "none"})),
+        agents("wait_agent", json!({"timeout_ms": 600_000})),
+    ], "ERRAND": [shell("touch by-subagent link/f")]});
     // The flag stands in for the person who trusts the new hook.
-    let told = converse(&fixture, script, &["codex", "exec", "--dangerously-bypass-hook-trust", "TASK"]);
+    let told = converse(&fixture, script, &["codex", "exec", "--dangerously-bypass-hook-trust", "MAINJOB"]);
     told.assert(
-        "TASK",
+        "MAINJOB",
         &["completed", "written", "through link", "through link", "denied by the rule", "heredoc.txt"],
     );
     assert_only_the_inside_changed(&fixture);
+    told.assert("ERRAND", &[r#"agent \"default\""#]);
     assert_eq!(fixture.read("heredoc.txt"), "hello\n");
 }
 
@@ -235,14 +240,17 @@ fn gemini_cli() {
     fixture.write("~/.gemini/policies/mine.toml", rule);
     let shell = |line: &str| call("run_shell_command", json!({"command": line}));
     let write = |path: &str| call("write_file", json!({"file_path": path, "content": "hello"}));
-    let script = json!({"TASK": [
+    let script = json!({"MAINJOB": [
         write("edited.txt"),
         shell(QUOTED),
         write("link/f"),
         shell("echo x > link/f"),
         shell("true && rm precious"),
     ]});
-    let told = converse(&fixture, script, &["gemini", "--model", "gemini-2.5-pro", "--prompt", "TASK"]);
-    told.assert("TASK", &["Successfully created", "written", "outside", "through link", "denied by rule 1"]);
+    let told = converse(&fixture, script, &["gemini", "--model", "gemini-2.5-pro", "--prompt", "MAINJOB"]);
+    told.assert(
+        "MAINJOB",
+        &["Successfully created", "written", "outside", "through link", "denied by rule 1"],
+    );
     assert_only_the_inside_changed(&fixture);
 }

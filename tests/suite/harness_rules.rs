@@ -176,4 +176,11 @@ fn gemini_rules_hold() {
     gemini.shell("ls; git gc").assert("deny", "tools.exclude");
     gemini.shell("ls; rm -rf x").assert("ask", "mine.toml");
     gemini.shell("rm x").assert("allow", "");
+
+    // The hook makes a path absolute, after which this pattern would no longer match.
+    let policy =
+        "[[rule]]\ntoolName = [\"write_file\"]\nargsPattern = '\"file_path\":\"db/'\ndecision = \"deny\"\n";
+    fixture.write("~/.gemini/policies/files.toml", policy);
+    gemini.write("db/schema").assert("deny", "files.toml");
+    gemini.read("db/schema").assert("allow", "");
 }

@@ -175,9 +175,12 @@ fn any_failure_blocks_the_call_with_a_reason() {
         fixture.policy("[agents.main]\nwrit = []\n");
         harness.shell("ls").assert("deny", "writ");
 
-        let file = settings_file(name);
-        fixture.write(file, fixture.read(file).replace(binary().to_str().unwrap(), "/no/such/previewexec"));
-        harness.fire_gate("{}").assert_code(2).assert_stderr_has("did not run");
+        // Harnesses run the call when a hook is missing, crashes or is killed.
+        let (file, installed) = (settings_file(name), fixture.read(settings_file(name)));
+        for broken in ["/no/such/previewexec", "sh -c 'exit 101'", "sh -c 'kill -KILL $$'"] {
+            fixture.write(file, installed.replace(binary().to_str().unwrap(), broken));
+            harness.fire_gate("").assert_code(2).assert_stderr_has("did not run");
+        }
     }
 }
 

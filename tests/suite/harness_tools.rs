@@ -44,6 +44,8 @@ fn credentials_are_out_of_reach_of_reads_and_searches() {
         harness.read("plain").assert(harness.passes(), "");
         harness.read("../../outside/doc").assert(harness.passes(), "");
         harness.read("notes").assert("deny", "~/.aws/credentials");
+        harness.read("/proc/self/environ").assert("deny", "/proc");
+        harness.write("/proc/self/cwd/f").assert("deny", "/proc");
         let (tool, field) = match name {
             "claude" => ("Grep", "path"),
             "gemini" => ("grep_search", "dir_path"),

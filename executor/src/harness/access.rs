@@ -95,7 +95,11 @@ fn effect_at(context: &Context, access: &Access, path: &Path) -> std::io::Result
 /// The same work in a shell is confined, and needs nobody's approval.
 fn reaches_further(permissions: &Permissions, access: &Access, effect: &Effect) -> Option<Ruling> {
     let path = effect.path()?;
+    let links = effect.via().iter().map(|hop| hop.link.as_path());
     let rule = match access {
+        _ if links.chain([path]).any(|step| step.starts_with("/proc")) => {
+            "/proc would show the harness's own process, and not what was checked; use the shell"
+        }
         Access::Search(_) if path.is_dir() && hides_beneath(permissions, path) => {
             "files that may not be read could lie beneath it; search with grep or rg in the shell, which skips them"
         }

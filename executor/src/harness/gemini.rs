@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
 use previewexec_policy::harness::NativeRules;
-use previewexec_policy::harness::gemini::{self, SHELL_TOOL, Tier, ToolLists};
+use previewexec_policy::harness::gemini::{self, FILE_TOOLS, SHELL_TOOL, Tier, ToolLists};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -22,7 +22,6 @@ const POLICY_PATHS: &str = "policyPaths";
 /// A hook's `allow` does not skip Gemini CLI's prompt. So the hook adds this argument to a call that
 /// it allows, and a rule of the installed policy lets calls with it pass.
 const STAMP: (&str, &str) = ("checked_by", "previewexec");
-const FILE_TOOLS: [&str; 3] = ["write_file", "replace", "read_file"];
 const STAMPED_TOOLS: [&str; 3] = ["write_file", "replace", "web_fetch"];
 
 pub struct Gemini;

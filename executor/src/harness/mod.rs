@@ -29,7 +29,7 @@ use self::agents::Definition;
 use self::event::{Action, Answer, Event};
 use self::install::Installation;
 use crate::error::OrCannot;
-use crate::{Caller, Context, Result, text};
+use crate::{Caller, Context, Error, Result, text};
 
 /// A coding agent that previewexec plugs into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -118,6 +118,10 @@ impl Pins {
             let word = path.to_str().map(str::to_owned).ok_or("a harness's settings can hold only UTF-8");
             word.or_cannot(|| format!("name {}", text::path(path)))
         };
+        if context.config.places().no_workspace {
+            return Err(Error::new(format!("{} is not taken for a workspace", text::path(&context.cwd)))
+                .hint("go to a project's directory, or name one with --workspace"));
+        }
         let binary = word(&std::env::current_exe().or_cannot(|| "find this program")?)?;
         let mut places = vec!["--workspace".to_owned(), word(context.workspace())?];
         if let Some(policy) = &context.policy_file {

@@ -1,6 +1,9 @@
-//! Gemini CLI's rules about shell commands. Those about other tools it goes on matching itself.
+//! Gemini CLI's rules about the tools whose calls the hook rewrites.
+
+use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use super::codex::Word;
 use super::{NativeRules, Target, wildcard};
@@ -8,6 +11,9 @@ use crate::{BadValue, Decision, List, Rule};
 
 /// The name of the tool that runs a shell.
 pub const SHELL_TOOL: &str = "run_shell_command";
+/// The tools that take a `file_path`.
+pub const FILE_TOOLS: [&str; 3] = ["write_file", "replace", "read_file"];
+const REWRITTEN: [&str; 5] = [SHELL_TOOL, FILE_TOOLS[0], FILE_TOOLS[1], FILE_TOOLS[2], "web_fetch"];
 
 /// Where a policy file comes from, as the base of its rules' priorities.
 #[derive(Clone, Copy, Debug)]
@@ -60,10 +66,12 @@ pub fn add_settings(rules: &mut NativeRules, lists: &ToolLists, file: &str) {
     ] {
         for entry in entries {
             let (tool, prefix) = entry.trim_end_matches(')').split_once('(').unwrap_or((entry, ""));
-            if [SHELL_TOOL, "ShellTool"].contains(&tool) {
-                let source = format!("tools.{key} \"{entry}\" in {file}");
-                rules.add(decision, priority, starting_with(prefix, decision), &source);
-            }
+            let target = match tool {
+                SHELL_TOOL | "ShellTool" => starting_with(prefix, decision),
+                _ if REWRITTEN.contains(&entry.as_str()) => Target::Tool(entry.clone()),
+                _ => continue,
+            };
+            rules.add(decision, priority, target, &format!("tools.{key} \"{entry}\" in {file}"));
         }
     }
     if core.is_some() {
@@ -82,37 +90,53 @@ pub fn add_policy(rules: &mut NativeRules, text: &str, tier: Tier, file: &str) -
             "ask_user" => Decision::Escalate,
             _ => Decision::Deny,
         };
-        if !rule.counts(decision) {
-            continue;
-        }
-        let regex = rule.command_regex.as_ref().map(|regex| format!("\"command\":\"(?:{regex})"));
-        let targets = match (&rule.command_prefix, regex.as_ref().or(rule.args_pattern.as_ref())) {
-            (Some(prefixes), _) => {
-                prefixes.choices().iter().map(|prefix| starting_with(prefix, decision)).collect()
-            }
-            (None, Some(regex)) => vec![Target::Json(regex.parse().map_err(|error| unusable(&error))?)],
-            (None, None) => vec![Target::Tool(SHELL_TOOL.to_owned())],
-        };
         let source = format!("rule {} in {file}", index + 1);
-        for target in targets {
-            rules.add(decision, tier as u32 + u32::from(rule.priority), target, &source);
+        for tool in REWRITTEN.into_iter().filter(|tool| rule.counts(tool, decision)) {
+            let targets = rule.targets(tool, decision);
+            // JavaScript's patterns can say more. Leaving out a permission is safe.
+            let targets = if decision == Decision::Allow { Ok(targets.unwrap_or_default()) } else { targets };
+            for target in targets.map_err(|error| unusable(&error))? {
+                rules.add(decision, tier as u32 + u32::from(rule.priority), target, &source);
+            }
         }
     }
     Ok(())
 }
 
+/// The text that an `argsPattern` is searched in, with one simple command in place of a whole line.
+pub(super) fn spell_arguments(input: &Map<String, Value>, command: Option<String>) -> String {
+    let command = command.map(Value::from);
+    let fields = input.iter().map(|(name, value)| (name.as_str(), value));
+    let sorted: BTreeMap<_, _> = fields.chain(command.iter().map(|command| ("command", command))).collect();
+    let pairs: Vec<_> =
+        sorted.iter().map(|(name, value)| format!("\0{}:{value}\0", Value::from(*name))).collect();
+    format!("{{{}}}", pairs.join(","))
+}
+
 impl PolicyRule {
+    fn targets(&self, tool: &'static str, decision: Decision) -> Result<Vec<Target>, regex_lite::Error> {
+        let regex = self.command_regex.as_ref().map(|regex| format!("\"command\":\"(?:{regex})"));
+        Ok(match (&self.command_prefix, regex.as_ref().or(self.args_pattern.as_ref())) {
+            (Some(_), _) if tool != SHELL_TOOL => Vec::new(),
+            (Some(prefixes), _) => {
+                prefixes.choices().iter().map(|prefix| starting_with(prefix, decision)).collect()
+            }
+            (None, Some(regex)) => vec![Target::Json { tool, regex: regex.parse()? }],
+            (None, None) => vec![Target::Tool(tool.to_owned())],
+        })
+    }
+
     /// A hook is not told the mode or the subagent. So a restriction counts if it may hold, and a
-    /// permission only if it always does. Plan mode runs no shell anyway.
-    fn counts(&self, decision: Decision) -> bool {
-        let names_shell = |tools: &Word| tools.choices().iter().any(|tool| wildcard(tool, SHELL_TOOL));
+    /// permission only if it always does. In plan mode the installed rules allow nothing.
+    fn counts(&self, tool: &str, decision: Decision) -> bool {
+        let names_tool = |tools: &Word| tools.choices().iter().any(|pattern| wildcard(pattern, tool));
         let in_mode =
             |mode: &str| self.modes.as_ref().is_none_or(|modes| modes.iter().any(|own| own == mode));
         let holds = match decision {
             Decision::Allow => in_mode("default") && self.interactive.is_none() && self.subagent.is_none(),
             _ => ["default", "autoEdit", "yolo"].into_iter().any(in_mode),
         };
-        holds && self.mcp_name.is_none() && self.tool_name.as_ref().is_none_or(names_shell)
+        holds && self.mcp_name.is_none() && self.tool_name.as_ref().is_none_or(names_tool)
     }
 }
 

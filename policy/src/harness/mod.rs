@@ -44,8 +44,11 @@ enum Target {
     Line(String),
     /// Commands that start with these words, with no wrapper looked through.
     Prefix(String),
-    /// Commands in whose JSON spelling this is found.
-    Json(regex_lite::Regex),
+    /// Calls of a tool in whose arguments, spelled as JSON, this is found.
+    Json {
+        tool: &'static str,
+        regex: regex_lite::Regex,
+    },
     Domain(String),
 }
 
@@ -161,8 +164,9 @@ impl NativeRule {
                 text.strip_prefix(prefix.as_str())
                     .is_some_and(|rest| rest.is_empty() || rest.starts_with(' '))
             }),
-            (Target::Json(regex), Some(subject)) => command_text(subject)
-                .is_some_and(|text| regex.is_match(&format!("{{\0\"command\":{}\0}}", Value::from(text)))),
+            (Target::Json { tool, regex }, _) if call.names.contains(tool) => {
+                regex.is_match(&gemini::spell_arguments(call.input, subject.and_then(command_text)))
+            }
             (Target::Domain(pattern), Some(Subject::Connect(destination))) => match &destination.host {
                 Host::Name(name) => domain_fits(pattern, name),
                 Host::Address(address) => domain_fits(pattern, &address.to_string()),

@@ -51,7 +51,7 @@ const anthropic = {
 
 const openai = {
   hasTools: (body) => body.input.some((item) => item.tools),
-  prompt: (body) => JSON.stringify(body.input.filter((item) => item.role === "user")),
+  prompt: (body) => JSON.stringify(body.input.filter((item) => item.role === "user" || item.type === "agent_message")),
   told: (body) => body.input.filter((item) => item.type?.endsWith("_call_output")).map((item) => text(item.output)),
   events(call, id) {
     let item = { type: "message", role: "assistant", id: `msg_${id}`, content: [{ type: "output_text", text: "done" }] };
