@@ -67,6 +67,12 @@ fn a_tree_past_the_depth_limit_is_refused_whole() {
 }
 
 #[test]
+fn a_set_id_bit_that_root_would_have_kept_is_reported() {
+    let run = Disk::Home.with("touch f; chmod 4755 f").sh("echo x >> f");
+    assert_eq!(run.assert_code(0).causes().contains(&"set-id-cleared"), is_root(), "{run}");
+}
+
+#[test]
 fn holes_stay_holes() {
     for disk in Disk::BOTH {
         let fixture = disk.with("truncate -s 1G old; echo x >> old");

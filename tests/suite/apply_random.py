@@ -43,7 +43,7 @@ OPERATIONS = {
     "unlink": lambda path, _, n: os.unlink(path),
     "rmdir": lambda path, _, n: os.rmdir(path),
     "rmtree": lambda path, _, n: remove_tree(path),
-    "chmod": lambda path, _, n: os.chmod(path, [0o700, 0o755, 0o555, 0o2775][n]),
+    "chmod": lambda path, _, n: os.chmod(path, [0o700, 0o755, 0o555, 0o2775 if os.path.isdir(path) else 0o640][n]),
     "utime": lambda path, _, n: os.utime(path, (n, n), follow_symlinks=False),
     "setattr": lambda path, _, n: os.setxattr(path, "user.a", bytes([n])),
     "removeattr": lambda path, _, n: os.removexattr(path, "user.a"),
@@ -51,8 +51,20 @@ OPERATIONS = {
     "list": lambda path, _, n: sorted(os.listdir(path)),
 }
 
+def choose(path):
+    """`@N` is the Nth entry that exists, and `@N/x` a name in the Nth directory."""
+    if not path.startswith("@"):
+        return path
+    index, _, name = path[1:].partition("/")
+    found = [(top, directories + files) for top, directories, files in os.walk(".")]
+    paths = sorted(f"{top}/{entry}" for top, entries in found for entry in ([name] if name else entries))
+    return paths[int(index) % len(paths)][2:] if paths else "a"
+
+
 for operation in sys.argv[1:]:
     name, path, other, number = operation.split(":")
+    path, other = choose(path), choose(other)
+    operation = f"{name}:{path}:{other}:{number}"
     try:
         print(operation, OPERATIONS[name](path, other, int(number)))
     except OSError as error:

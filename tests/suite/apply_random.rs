@@ -43,9 +43,14 @@ const ALL: &[&str] = &[
 ];
 
 fn operations(names: &'static [&'static str], most: usize) -> impl Strategy<Value = String> {
+    let name = || select(&["a", "b", "c", "d"][..]);
+    // Most paths are picked from the tree as it then is, so that most operations succeed.
     let path = || {
-        let depth = select(&[1, 1, 2, 2, 2, 3][..]);
-        (vec(select(&["a", "b", "c", "d"][..]), 3), depth).prop_map(|(names, depth)| names[..depth].join("/"))
+        prop_oneof![
+            1 => vec(name(), 1..4).prop_map(|names| names.join("/")),
+            3 => (0..30).prop_map(|index| format!("@{index}")),
+            2 => (0..30, name()).prop_map(|(index, name)| format!("@{index}/{name}")),
+        ]
     };
     let one = (select(names), path(), path(), 0..4)
         .prop_map(|(name, path, other, n)| format!("{name}:{path}:{other}:{n}"));

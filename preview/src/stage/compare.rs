@@ -69,6 +69,11 @@ impl Scanner<'_> {
         let touch = self.touch();
         let in_place = !recreated && touch.is_none_or(|touch| !touch.unlinked);
         self.changes.entry_mut(id).is_linked = staged.is_linked();
+        let has_lost_set_id = hosted.mode & !staged.mode & 0o6000 != 0 && !host_changed;
+        if has_lost_set_id && in_place && geteuid().is_root() && touch.is_none_or(|touch| !touch.metadata_set)
+        {
+            self.notice(Notice::SetIdCleared);
+        }
 
         if !same_content((upper, &staged), (host, &hosted))? {
             if hosted.is_linked() && in_place {

@@ -16,6 +16,7 @@ pub enum Notice {
     ForeignMode,
     NewOwner,
     CacheConflict,
+    SetIdCleared,
 }
 
 impl Notice {
@@ -43,6 +44,10 @@ impl Notice {
             Self::NewOwner => {
                 ("new-owner", "someone else's file could only be replaced by one that belongs to you")
             }
+            Self::SetIdCleared => (
+                "set-id-cleared",
+                "in a sandbox even root's write clears a set-id bit; set it again with chmod",
+            ),
             Self::CacheConflict => {
                 ("cache-conflict", "someone else changed the same entry of a cache, and theirs was kept")
             }

@@ -141,7 +141,8 @@ impl Supervisor<'_> {
             Err(_) if self.crosses_mounts(&from.path, &to.path) && !to.is_unreachable => {
                 return Err(Errno::XDEV);
             }
-            Err(_) if from.is_directory() => return Err(Errno::PERM),
+            Err(errno) if from.is_directory() && to.is_unreachable => return Err(errno),
+            Err(_) if from.is_directory() => return Err(self.unless_closed(&to, Errno::PERM)),
             Err(_) => {}
         }
         if self.view.covers.holding(&from.path).is_some() {

@@ -61,11 +61,7 @@ impl Supervisor<'_> {
         if self.is_own_business(&target) {
             return self.change_own(caller, &target, change);
         }
-        refuse_by_ending(&target, change).map_err(|errno| {
-            // The kernel looks at the directory's permissions before the entry's type.
-            let parent = self.view.tree.access(parent_of(&target.path), Access::WRITE_OK);
-            if target.ending == Ending::Name && parent == Err(Errno::ACCESS) { Errno::ACCESS } else { errno }
-        })?;
+        refuse_by_ending(&target, change).map_err(|errno| self.unless_closed(&target, errno))?;
         if let Change::Owner(user, group) = change
             && (user.is_some_and(|user| !self.view.ids.maps_user(user.as_raw()))
                 || group.is_some_and(|group| !self.view.ids.maps_group(group.as_raw())))
@@ -85,6 +81,12 @@ impl Supervisor<'_> {
         let _as_caller =
             self.as_caller(caller, matches!(change, Change::MakeDirectory(_) | Change::MakeNode(_)))?;
         perform::change(tree, &target, change).map(|()| Reply::Done)
+    }
+
+    /// The kernel looks at a directory's permissions before it objects to an entry's type.
+    pub(super) fn unless_closed(&self, target: &Target, errno: Errno) -> Errno {
+        let parent = self.view.tree.access(parent_of(&target.path), Access::WRITE_OK);
+        if target.ending == Ending::Name && parent == Err(Errno::ACCESS) { Errno::ACCESS } else { errno }
     }
 
     /// A change to something that is no effect. What the caller passed in is on the host's writable mounts,
