@@ -62,6 +62,11 @@ impl Supervisor<'_> {
             return self.change_own(caller, &target, change);
         }
         refuse_by_ending(&target, change).map_err(|errno| self.unless_closed(&target, errno))?;
+        if matches!(intent, Intent::Create(Kind::Device)) && self.view.ids.is_root() {
+            self.refuse_the_hopeless(caller, &target, &intent)?;
+            self.record.distort("device", "a device node cannot be made in a preview; have a person make it");
+            return Err(Errno::PERM);
+        }
         if let Change::Owner(user, group) = change
             && (user.is_some_and(|user| !self.view.ids.maps_user(user.as_raw()))
                 || group.is_some_and(|group| !self.view.ids.maps_group(group.as_raw())))

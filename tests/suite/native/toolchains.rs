@@ -113,6 +113,15 @@ fn a_device_that_is_not_shown_is_named() {
 }
 
 #[test]
+fn a_device_node_that_only_root_could_make_is_named() {
+    let fixture = Fixture::new();
+    let run = fixture.sh("mknod null c 1 3");
+    run.assert_code(1);
+    assert!(!fixture.exists("null"));
+    assert_eq!(run.stderr.contains("a device node cannot be made"), is_root(), "{run}");
+}
+
+#[test]
 fn arguments_arrive_untouched() {
     Fixture::new().wrapped(["printf", "[%s]", "a!b", "", "x y"]).run().assert_stdout("[a!b][][x y]");
 }
