@@ -150,6 +150,25 @@ fn git_works_on_the_real_repository() {
 }
 
 #[test]
+fn a_new_git_pointer_or_config_is_judged_by_what_is_written_to_it() {
+    let fixture = Fixture::new();
+    fixture.setup("git init -q .; git commit -qm one --allow-empty; mkdir d");
+    fixture.live("git worktree add -q tree && cargo new -q --vcs git app").assert_applied();
+    assert_eq!(fixture.setup("git -C tree log --format=%s"), "one\n");
+    fixture.setup("git -C app config --local core.bare");
+
+    let before = fixture.tree(".");
+    for line in [
+        r#"echo "gitdir: $OUT" > d/.git; cat d/.git"#,
+        r#"exec 3> d/.git; cat d/.git; echo "gitdir: $OUT" >&3; cat d/.git"#,
+        "printf '[core]\\nfsmonitor = evil\\n' > .git/config.worktree",
+    ] {
+        second_run_only(&fixture, line).assert_code(122).assert_stdout("").assert_stderr_has("(refused)");
+        fixture.tree(".").assert_same(&before);
+    }
+}
+
+#[test]
 fn a_removal_or_rename_that_the_host_would_refuse_is_no_effect() {
     let fixture = Fixture::new();
     fixture

@@ -70,7 +70,10 @@ pub(crate) fn guard(
         (b".git", _) => redirected(),
         (b"commondir", _) if is_ref(path) => None,
         (b"commondir", Becomes::Gone(_)) => None,
-        (b"commondir", Becomes::File(Some(content))) if content.after.trim_ascii_end() == b"../.." => {
+        // Git refuses an empty one, which is how it starts out in a live run.
+        (b"commondir", Becomes::File(Some(content)))
+            if content.after.is_empty() || content.after.trim_ascii_end() == b"../.." =>
+        {
             if path.ancestors().nth(2)?.ends_with("worktrees") { None } else { redirected() }
         }
         (b"commondir", _) => redirected(),

@@ -5,12 +5,12 @@ use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use previewexec_policy::effect::{Content, FileType as Kind, Write, WriteKind};
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, RenameFlags, Stat};
+use rustix::fs::{FileType, Mode, OFlags, RenameFlags, Stat};
 use rustix::io::{Errno, Result};
 
 use super::Supervisor;
@@ -41,7 +41,7 @@ impl Supervisor<'_> {
             && !self.may_change_every_name(target, intent)
         {
             // Its other names have not been checked.
-            let copy = private_copy(&target.path)?;
+            let copy = copy_beside(&target.path, &Tree::HOST.handle(&target.path)?)?;
             Tree::HOST.rename(&copy, &target.path, RenameFlags::empty())?;
             self.record
                 .distort("split-link", "a file with several hard links was changed under one name only");
@@ -147,19 +147,24 @@ impl Supervisor<'_> {
         Ok(())
     }
 
-    /// The command may still hold the file open, so what is judged and put in place is a copy.
     fn replace_judged_file(&self, from: &Target, to: &Target) -> Result<()> {
         self.ask_gate(write_for(from, &Intent::MoveAway))?;
-        let copy = private_copy(&from.path)?;
-        let replaced = (|| {
-            let before = if to.stat.is_ok() { read_judged(&to.path)? } else { Vec::new() };
+        let write = write_for(to, &Intent::Replace(Kind::File));
+        self.put_judged_copy(&Tree::HOST.handle(&from.path)?, write, RenameFlags::empty())?;
+        Tree::HOST.unlink(&from.path)
+    }
+
+    /// The command may still hold `source` open, so what is judged and put in place is a copy.
+    pub(super) fn put_judged_copy(&self, source: &OwnedFd, write: Write, flags: RenameFlags) -> Result<()> {
+        let path = write.path.clone();
+        let copy = copy_beside(&path, source)?;
+        let put = (|| {
+            let before = if write.before.is_some() { read_judged(&path)? } else { Vec::new() };
             let content = Some(Box::new(Content { before, after: read_judged(&copy)? }));
-            self.ask_gate(Write { content, ..write_for(to, &Intent::Replace(Kind::File)) })?;
-            Tree::HOST.rename(&copy, &to.path, RenameFlags::empty())
+            self.ask_gate(Write { content, ..write })?;
+            Tree::HOST.rename(&copy, &path, flags)
         })();
-        let (directory, name) = Tree::HOST.entry(if replaced.is_ok() { &from.path } else { &copy })?;
-        rustix::fs::unlinkat(directory, name, AtFlags::empty())?;
-        replaced
+        put.or_else(|errno| Tree::HOST.unlink(&copy).and(Err(errno)))
     }
 }
 
@@ -177,10 +182,10 @@ fn arrival(from: &Path, stat: &Stat, to: Write, afterwards: EntryAt) -> Result<W
     Ok(Write { kind: LinkEnd::find(&to.path, target, afterwards).into(), after, ..to })
 }
 
-fn private_copy(path: &Path) -> Result<PathBuf> {
+fn copy_beside(path: &Path, source: &OwnedFd) -> Result<PathBuf> {
     let copy = path.with_file_name(passing_name()?);
     let (directory, name) = Tree::HOST.entry(&copy)?;
-    copy_entry(&Tree::HOST.handle(path)?, directory.as_fd(), name).map(|()| copy.clone())
+    copy_entry(source, directory.as_fd(), name).map(|()| copy.clone())
 }
 
 fn read_judged(path: &Path) -> Result<Vec<u8>> {

@@ -2,6 +2,8 @@
 
 mod call;
 mod caller;
+mod drafts;
+mod groups;
 mod held;
 mod live;
 mod names;
@@ -54,6 +56,7 @@ struct Supervisor<'a> {
     /// Handles on the Unix sockets that a live run has bound on the host.
     own_sockets: Vec<OwnedFd>,
     own_links: live::OwnLinks,
+    drafts: Vec<drafts::Draft>,
     opening_fifos: RefCell<OpeningFifos>,
     has_started: bool,
     has_ssh_copies: bool,
@@ -92,6 +95,7 @@ impl Supervisor<'_> {
             self.sandbox.kill();
             return Err(Errno::IO);
         }
+        self.land_closed_drafts();
         match call {
             Call::Open(open) => self.open(caller, open),
             Call::Enter(at) => self.enter(caller, &at),

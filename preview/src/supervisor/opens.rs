@@ -38,6 +38,9 @@ impl Supervisor<'_> {
         if !open.flags.contains(OFlags::WRONLY) && target.kind().is_some_and(|kind| !kind.is_dir()) {
             self.admit_read(&target)?;
         }
+        if self.needs_draft(&target, &open) {
+            return self.open_draft(caller, &target, &open);
+        }
         let site = self.site_for_open(caller, &target, &open)?;
         if site != Site::Host && self.inherits_foreign_group(&target, &open) {
             return self.create_then_restrict(caller, &target, open);

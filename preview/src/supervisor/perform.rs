@@ -120,9 +120,7 @@ pub(super) fn change(tree: &Tree, target: &Target, change: &Change) -> Result<()
         }
         Change::MakeSymlink(text) => entry()
             .and_then(|(directory, name)| rustix::fs::symlinkat(OsStr::from_bytes(text), directory, name)),
-        Change::Unlink => {
-            entry().and_then(|(directory, name)| rustix::fs::unlinkat(directory, name, AtFlags::empty()))
-        }
+        Change::Unlink => tree.unlink(&target.path),
         Change::RemoveDirectory => {
             entry().and_then(|(directory, name)| rustix::fs::unlinkat(directory, name, AtFlags::REMOVEDIR))
         }

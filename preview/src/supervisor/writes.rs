@@ -111,35 +111,6 @@ impl Supervisor<'_> {
         .map(|()| Reply::Done)
     }
 
-    /// A change of owner or group to one that has no number in the sandbox.
-    fn give_away(
-        &mut self,
-        caller: Caller,
-        target: &Target,
-        intent: &Intent,
-        change: &Change,
-    ) -> Result<Reply> {
-        /// What such an owner or group shows as, and so what a program that preserves them passes.
-        const NOBODY: u32 = 65534;
-        let stat = target.stat?;
-        let Change::Owner(user, group) = *change else { return Err(Errno::INVAL) };
-        if user.is_some_and(|user| user.as_raw() != stat.st_uid && user.as_raw() != NOBODY) {
-            return Err(Errno::PERM);
-        }
-        let Some(group) =
-            group.filter(|group| rustix::process::getgroups().is_ok_and(|own| own.contains(group)))
-        else {
-            let changes_nothing = self.view.ids.is_foreign(&stat)
-                && group.is_none_or(|group| [NOBODY, stat.st_gid].contains(&group.as_raw()));
-            return if changes_nothing { Ok(Reply::Done) } else { Err(Errno::PERM) };
-        };
-        match self.ready(caller, target, intent)? {
-            Site::Host => perform::change(Tree::HOST, target, &Change::Owner(None, Some(group))),
-            Site::Kernel | Site::View => self.view.change_group(&target.path, group),
-        }
-        .map(|()| Reply::Done)
-    }
-
     /// Whether this is the sandbox's own, or a descriptor that the caller passed in to be written.
     pub(super) fn is_own_business(&self, target: &Target) -> bool {
         let is_passed = |handle| rustix::fs::fstat(handle).is_ok_and(|stat| self.passed.is_output(&stat));

@@ -61,6 +61,11 @@ impl Tree {
         rustix::fs::renameat_with(from_directory, from, to_directory, to, flags)
     }
 
+    pub(crate) fn unlink(&self, path: &Path) -> Result<()> {
+        let (directory, name) = self.entry(path)?;
+        rustix::fs::unlinkat(directory, name, AtFlags::empty())
+    }
+
     pub(crate) fn list(&self, path: &Path) -> Result<Vec<OsString>> {
         let entries = Dir::new(self.open(path, OFlags::DIRECTORY, Mode::empty())?)?;
         let names = entries.map(|entry| Ok(OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned()));

@@ -75,6 +75,21 @@ fn a_file_is_given_to_another_group() {
 }
 
 #[test]
+fn a_rewritten_or_copied_file_keeps_its_other_group() {
+    let given = format!("mkdir d; echo a | tee f g > d/f; chgrp -R {} f g d", other_group());
+    let line = "sed -i s/a/b/ f; cp -p g h; cp -p /etc/passwd system; cat f h";
+    let (fixture, run) = same_as_native(&given, line);
+    assert_eq!(run.report()["distortions"], serde_json::json!([]));
+    fixture.live("sed -i s/b/c/ f; cp -p f i").assert_applied();
+    let copied = fixture.sh("cp -a d e");
+    let lost = fixture.setup(&format!("find f h i e ! -gid {}", other_group()));
+    if !lost.is_empty() {
+        assert_eq!(lost, "e\n");
+        distortion(&copied, "lost-group");
+    }
+}
+
+#[test]
 fn var_tmp_takes_new_files_and_keeps_its_owner() {
     let fixture = Fixture::new();
     let before = fixture.setup("stat -c '%a %u:%g' /var/tmp /tmp");
