@@ -14,9 +14,10 @@ from .mcp import serving
 from .process import RunFailed, adopt_orphans, call, children, require, settle
 from .table import PREVIEWEXEC
 
-TRANSIENT_AREAS = ("stages", "kept", "journal", "trash")
+# The store keeps 1,000, and is swept on about one call in a hundred.
+UNDOABLE_RUNS = 3000
 RECEIPT_BYTES = 2048
-SLACK_BYTES = 64 << 20
+SLACK_BYTES = 256 << 20
 
 
 def at_once(bench: Bench, count: int) -> str:
@@ -91,15 +92,23 @@ def disk_use(path: Path) -> int:
 
 
 def require_no_leak(bench: Bench, mounts: str, calls: int) -> str:
-    settle(patience=120)
+    settle(patience=600)
+    # Each call empties the trash that earlier ones left.
+    bench.sampler(PREVIEWEXEC, small_write(fixtures.scratch("last")))()
+    settle(patience=600)
     require(Path("/proc/self/mountinfo").read_text() == mounts, "the mounts have changed")
+
     state = Path.home() / ".local/state/previewexec"
-    left = {area: len(os.listdir(state / area)) for area in TRANSIENT_AREAS}
-    require(not any(left.values()), f"entries were left in the state directory: {left}")
-    call([bench.binary, "ledger", "verify"])
-    used, undo = disk_use(state), disk_use(state / "undo")
-    require(used - undo < SLACK_BYTES + calls * RECEIPT_BYTES, f"the state directory holds {used} bytes")
-    return f"{used / 1e6:.1f} MB, of which {undo / 1e6:.1f} for undo"
+    undoable = {record.name.split(".")[2] for record in state.glob("undo/*.run")}
+    stages = [stage for stage in state.glob("stages/*") if stage.name not in undoable | {"trash"}]
+    left = [*stages, *state.glob("stages/trash/*"), *state.glob("kept/*"), *state.glob("journal/current")]
+    require(not left, f"{len(left)} entries were left behind, such as {left[:3]}")
+    require(len(undoable) <= UNDOABLE_RUNS, f"the undo store has grown to {len(undoable)} runs")
+
+    call([bench.binary, "ledger", "verify", "--by", "soak"])
+    used, ledger = disk_use(state), disk_use(state / "ledger")
+    require(used < SLACK_BYTES + calls * RECEIPT_BYTES, f"the state directory holds {used:,} bytes")
+    return f"{used / 1e6:.1f} MB, of which the ledger has {ledger / 1e6:.1f}; {len(undoable):,} runs to undo"
 
 
 PHASES: dict[Callable[[Bench, int], str], int] = {

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import threading
 import unittest
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 from agents import Agent, OpenAIResponsesModel, RunConfig, Runner, ShellTool
 from openai import AsyncOpenAI
@@ -63,3 +65,12 @@ class Shell(InWorkspace, unittest.IsolatedAsyncioTestCase):
     async def test_a_timeout_is_told_as_one(self):
         (told,) = await self.told("touch file; sleep 1000", timeout_ms=200)
         self.assertEqual((told["outcome"]["type"], os.listdir(self.workspace)), ("timeout", ["link"]))
+
+
+class Manual(unittest.TestCase):
+    def test_its_examples_run(self):
+        page = (Path(__file__).parents[3] / "docs/harnesses/python.md").read_text()
+        names = {}
+        for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+            exec(example, names)
+        self.assertEqual((Path("hello.txt").read_text(), names["agent"].name), ("hello\n", "coder"))
