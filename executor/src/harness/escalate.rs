@@ -53,7 +53,9 @@ impl Hearing<'_> {
         let Request { id, agent, .. } = &request;
         let user = self.context.var("USER").map_or("user".to_owned(), |name| text::line(text::unicode(name)));
         let by = format!("{user} (in {})", self.adapter.name());
-        let mut words = vec!["env", "-u", LEASE_VARIABLE, &self.pins.binary, "approve", id, "--by", &by];
+        let mut words =
+            self.context.var(LEASE_VARIABLE).map_or(Vec::new(), |_| vec!["env", "-u", LEASE_VARIABLE]);
+        words.extend([&self.pins.binary, "approve", id, "--by", &by]);
         words.extend(self.pins.places.iter().map(String::as_str));
 
         // None of the model's own arguments stays, as any might change the prompt.
