@@ -80,14 +80,15 @@ def unpack(workspace: Path, entries: int) -> Work:
     )
 
 
-def remove_unpacked(workspace: Path, entries: int) -> Work:
+def remove_unpacked(workspace: Path, entries: int, synced: bool = False) -> Work:
+    """A native removal is quickest while the files have not been written to the disk."""
     archive, _ = fixtures.archive(entries)
     return Work(
         workspace,
         ["rm", "-rf", "tree"],
-        # Not synced, which is the case in which a native removal is quickest.
         prepare=lambda: call(["tar", "-xf", str(archive)]),
         landed=lambda: not (workspace / "tree").exists(),
+        synced=synced,
     )
 
 

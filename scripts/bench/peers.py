@@ -145,13 +145,14 @@ def untar(bench: Bench) -> Iterator[Row]:
 
 def remove(bench: Bench) -> Iterator[Row]:
     entries = bench.size(17_000)
-    work = remove_unpacked(fixtures.scratch("remove"), entries)
-    yield Row(
-        f"`rm -rf` of {entries:,} entries, applied and undoable",
-        bench.compare(work, replace(SECONDS, seconds=6)),
-        must=[Target(1.0, NATIVE)],
-        push=[Target(0.7, NATIVE)],
-    )
+    for synced, state in ((True, "on the disk"), (False, "not yet written back")):
+        work = remove_unpacked(fixtures.scratch("remove"), entries, synced)
+        yield Row(
+            f"`rm -rf` of {entries:,} entries {state}, applied and undoable",
+            bench.compare(work, replace(SECONDS, seconds=6)),
+            must=[Target(1.0, NATIVE)],
+            push=[Target(0.7, NATIVE)],
+        )
 
 
 def call_repeatedly(bench: Bench, contender: str, workspace: Path, calls: int, agent: int) -> None:

@@ -97,7 +97,11 @@ fn restrict_paths(
     }
     let abi = ABI::from(abi.min(ABI::V9 as u32) as i32);
     // The kernel itself must bind sockets in overlays that are mounted later, for them to keep their names.
-    let handled = AccessFs::from_all(abi) & !AccessFs::from_read(abi) & !AccessFs::MakeSock;
+    let mut handled = AccessFs::from_all(abi) & !AccessFs::from_read(abi) & !AccessFs::MakeSock;
+    if !passed.exposes_host {
+        // Read-only mounts refuse it already, and this right makes every open walk up its whole path.
+        handled.remove(AccessFs::Truncate);
+    }
     let granted = handled & !(AccessFs::MakeChar | AccessFs::MakeBlock);
     let mut ruleset =
         Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(handled)?;

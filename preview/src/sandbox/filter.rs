@@ -113,7 +113,7 @@ fn supervised(spec: &Spec, passed: &Passed, landlock_guards_sockets: bool) -> Ve
     calls.extend([(libc::SYS_open, opening(1)), (libc::SYS_access, asks_to_write(1))]);
     let mut always = [&ALWAYS[..], &OLDER_FORMS, &MOUNTING].concat();
     if spec.route == Route::Preview {
-        always.push(libc::SYS_chdir);
+        always.extend([libc::SYS_chdir, libc::SYS_fchdir]);
     }
     if spec.route == Route::Preview && !passed.exposes_host {
         // What is open for writing is staged already, so calls on descriptors need no help.
@@ -179,7 +179,7 @@ pub(super) fn program(spec: &Spec, passed: &Passed, landlock_guards_sockets: boo
         jump(libc::BPF_JGT, LAST_REVIEWED_CALL, 0, 1),
         statement(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
     ];
-    for (call, when) in supervised(spec, passed, landlock_guards_sockets) {
+    let test_of = |&(call, when): &(c_long, When)| {
         let test = match when {
             When::Always => vec![notify()],
             When::AnyBit { argument, bits } => {
@@ -197,8 +197,17 @@ pub(super) fn program(spec: &Spec, passed: &Passed, landlock_guards_sockets: boo
                 load(NUMBER),
             ],
         };
-        program.push(jump(libc::BPF_JEQ, call as u32, 0, test.len() as u8));
-        program.extend(test);
+        [vec![jump(libc::BPF_JEQ, call as u32, 0, test.len() as u8)], test].concat()
+    };
+    // The kernel runs the program once for every call's number as it installs it, so groups are skipped whole.
+    let mut calls = supervised(spec, passed, landlock_guards_sockets);
+    calls.sort_unstable_by_key(|&(call, _)| call);
+    for group in calls.chunks(8) {
+        let tests: Vec<_> = group.iter().flat_map(test_of).collect();
+        let (lowest, highest) = (group[0].0 as u32, group[group.len() - 1].0 as u32);
+        program.push(jump(libc::BPF_JGE, lowest, 0, tests.len() as u8 + 1));
+        program.push(jump(libc::BPF_JGT, highest, tests.len() as u8, 0));
+        program.extend(tests);
     }
     program.extend(refusals().map_err(io::Error::other)?);
     Ok(program)

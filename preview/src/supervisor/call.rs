@@ -23,6 +23,7 @@ pub(super) struct At {
 pub(super) enum Call {
     Open(Open),
     Enter(At),
+    EnterHeld,
     Access(At, Access),
     Exec {
         program: At,
@@ -137,6 +138,7 @@ pub(super) fn decode(caller: Caller, data: &libc::seccomp_data) -> Result<Call> 
         libc::SYS_openat => open(c, d, false)?,
         libc::SYS_openat2 => caller.words(c).and_then(|[flags, bits]| open(flags, bits, true))?,
         libc::SYS_chdir => Call::Enter(at(CWD, a, FOLLOW)?),
+        libc::SYS_fchdir => Call::EnterHeld,
         libc::SYS_faccessat2 => Call::Access(at(a, b, d)?, Access::from_bits_retain(c as _)),
         libc::SYS_execveat => Call::Exec { program: at(a, b, e)?, argv: c },
         libc::SYS_mkdirat => Call::Change(at(a, b, NO_FOLLOW)?, Change::MakeDirectory(mode(c))),

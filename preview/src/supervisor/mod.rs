@@ -7,6 +7,7 @@ mod groups;
 mod held;
 mod live;
 mod names;
+mod nearby;
 mod opens;
 mod perform;
 mod reads;
@@ -19,6 +20,7 @@ mod watchdog;
 mod writes;
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
@@ -37,7 +39,7 @@ use crate::sandbox::Sandbox;
 use crate::sandbox::channel::Whom;
 use crate::sandbox::passed::Passed;
 use crate::view::View;
-use crate::{Control, Gate, SetupError, Spec};
+use crate::{Control, Gate, Route, SetupError, Spec};
 
 pub(crate) use self::session::run;
 
@@ -60,6 +62,8 @@ struct Supervisor<'a> {
     opening_fifos: RefCell<OpeningFifos>,
     has_started: bool,
     has_ssh_copies: bool,
+    /// Absolute paths outside the stage whose reading has been recorded and needs no second look.
+    settled_reads: HashSet<Vec<u8>>,
     /// Why the run cannot go on.
     failure: Option<SetupError>,
 }
@@ -73,6 +77,7 @@ impl Supervisor<'_> {
             Ok(call) => self.answer(caller, call),
             // The memory of a program that may be run but not read is closed to the supervisor too.
             Err(Errno::FAULT) if notification.data.nr as libc::c_long != libc::SYS_connect => {
+                self.resolver.only_working_directory = None;
                 self.unresolved(Errno::FAULT, self.spec.guard_reads)
             }
             Err(errno) => Err(errno),
@@ -89,6 +94,8 @@ impl Supervisor<'_> {
             // Until its first exec the process is ours, and is confining itself.
             let Call::Exec { .. } = call else { return Ok(Reply::Resume) };
             self.has_started = true;
+            self.resolver.only_working_directory =
+                (self.spec.route == Route::Preview).then(|| self.spec.cwd.clone());
             self.failure = self.view.begin().err();
         }
         if self.failure.is_some() {
@@ -98,6 +105,10 @@ impl Supervisor<'_> {
         self.land_closed_drafts();
         match call {
             Call::Open(open) => self.open(caller, open),
+            Call::EnterHeld => {
+                self.resolver.only_working_directory = None;
+                Ok(Reply::Resume)
+            }
             Call::Enter(at) => self.enter(caller, &at),
             Call::Access(at, access) => self.access(caller, &at, access),
             Call::Exec { program, argv } => self.exec(caller, &program, argv),

@@ -56,6 +56,7 @@ impl Supervisor<'_> {
         let moves_directory = from.is_directory() || to.is_directory();
         if moves_directory {
             self.resolver.forget_all();
+            self.resolver.only_working_directory = None;
         }
         if self.view.is_private(&from.path) {
             let _as_caller = self.as_caller(caller, false)?;

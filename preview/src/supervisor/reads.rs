@@ -1,5 +1,7 @@
 //! Reads and programs: recorded always, and under read rules opened on the command's behalf.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -22,6 +24,14 @@ impl Supervisor<'_> {
     pub(super) fn open_to_read(&mut self, caller: Caller, open: Open) -> Result<Reply> {
         // The kernel keeps to these flags whatever the path turns into, and neither yields a file's bytes.
         let is_guarded = self.spec.guard_reads && !open.flags.intersects(OFlags::PATH | OFlags::DIRECTORY);
+        let may_settle = !is_guarded
+            && self.spec.route == Route::Preview
+            && open.at.follow
+            && !open.flags.intersects(OFlags::PATH | OFlags::DIRECTORY);
+        let absolute = open.at.path.as_ref().filter(|text| may_settle && text.starts_with(b"/"));
+        if absolute.is_some_and(|text| self.settled_reads.contains(text)) {
+            return Ok(Reply::Resume);
+        }
         let target = match self.resolve(caller, &open.at) {
             Err(_) if !is_guarded => return Ok(Reply::Resume),
             target => target?,
@@ -29,6 +39,7 @@ impl Supervisor<'_> {
         if !open.flags.contains(OFlags::PATH) {
             self.admit_read(&target)?;
         }
+        self.settled_reads.extend(absolute.filter(|text| self.is_settled(text, &target)).cloned());
         if target.is_directory() && open.flags.intersects(OFlags::PATH | OFlags::DIRECTORY) {
             self.before_holding(caller, &target, false);
         } else if target.path.as_os_str() == "/etc/ssh/ssh_config"
@@ -40,6 +51,21 @@ impl Supervisor<'_> {
             let _ = self.view.cover_ssh_configuration(&*self.gate);
         }
         if is_guarded { self.open_in_view(caller, &target, open) } else { Ok(Reply::Resume) }
+    }
+
+    /// Whether the command can do nothing, short of staging another place, to change where `text` leads.
+    /// Each compiler of a build looks for the same libraries and headers.
+    fn is_settled(&self, text: &[u8], target: &Target) -> bool {
+        const MOST: usize = 100_000;
+        let is_fixed = |path: &Path| !self.view.is_staged(path) && !self.view.is_private(path);
+        let as_written = Path::new(OsStr::from_bytes(text));
+        self.settled_reads.len() < MOST
+            && !target.is_by_descriptor
+            && [as_written, &target.path]
+                .into_iter()
+                .chain(target.via.iter().map(|hop| hop.link.as_path()))
+                .all(is_fixed)
+            && (target.stat.is_ok() || self.gate.may_read(&target.path))
     }
 
     /// Records a read, and refuses it if the gate does.
@@ -86,6 +112,7 @@ impl Supervisor<'_> {
     }
 
     pub(super) fn enter(&mut self, caller: Caller, at: &At) -> Result<Reply> {
+        self.resolver.only_working_directory = None;
         if let Ok(target) = self.resolve(caller, at)
             && target.is_directory()
         {

@@ -1,5 +1,6 @@
 //! From a path as the command gave it to a real path, and the links on the way.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
@@ -12,6 +13,7 @@ use rustix::io::{Errno, Result};
 
 use super::call::At;
 use super::caller::Caller;
+use super::nearby::Nearby;
 use crate::sandbox::mounts::NOWHERE;
 use crate::view::tree::{Tree, kind};
 use crate::view::{View, is_within};
@@ -64,15 +66,21 @@ pub(super) struct Resolver {
     directories: HashSet<OsString>,
     /// Staged directories that an overlay cannot copy up, and that may have no stand-in yet.
     foreign: HashSet<PathBuf>,
+    nearby: Nearby,
+    /// Every process's, until one enters another or a directory is renamed or removed.
+    pub only_working_directory: Option<PathBuf>,
 }
 
 impl Resolver {
     pub(super) fn forget(&mut self, directory: &Path) {
         self.directories.remove(directory.as_os_str());
+        self.nearby.clear();
+        self.only_working_directory.take_if(|cwd| cwd == directory);
     }
 
     pub(super) fn forget_all(&mut self) {
         self.directories = HashSet::new();
+        self.nearby.clear();
     }
 
     /// Looks again at the way to a directory that has just been staged.
@@ -98,10 +106,11 @@ impl Resolver {
                 Vec::new(),
             ));
         };
-        let start = match text.first() {
-            None => return Err(Errno::NOENT),
-            Some(b'/') => PathBuf::from("/"),
-            Some(_) => {
+        let start = match (text.first(), &self.only_working_directory) {
+            (None, _) => return Err(Errno::NOENT),
+            (Some(b'/'), _) => PathBuf::from("/"),
+            (_, Some(cwd)) if at.directory == libc::AT_FDCWD => cwd.clone(),
+            _ => {
                 Some(caller.path_of(at.directory)?).filter(|path| path.is_absolute()).ok_or(Errno::NOTDIR)?
             }
         };
@@ -121,10 +130,11 @@ impl Resolver {
         &mut self,
         view: &View,
         caller: Caller,
-        start: PathBuf,
+        mut start: PathBuf,
         text: &[u8],
         follow: bool,
     ) -> Target {
+        start.reserve(text.len() + 1);
         let mut target = Target {
             path: start,
             via: Vec::new(),
@@ -134,7 +144,7 @@ impl Resolver {
             descriptor: None,
             is_by_descriptor: false,
         };
-        let (mut text, mut done, mut links) = (text.to_vec(), 0, 0);
+        let (mut text, mut done, mut links) = (Cow::Borrowed(text), 0, 0);
         loop {
             let rest = &text[done..];
             let skipped = rest.iter().take_while(|&&byte| byte == b'/').count();
@@ -158,7 +168,10 @@ impl Resolver {
             // The supervisor can see init, which the command cannot.
             target.stat = if target.path.as_os_str() == "/proc/1" {
                 Err(Errno::NOENT)
+            } else if self.foreign.is_empty() {
+                self.nearby.stat(view, &target.path)
             } else {
+                // A handle would keep a directory from getting its stand-in.
                 view.tree.stat(&target.path)
             };
             let link = match target.stat.as_ref().map(kind) {
@@ -199,7 +212,7 @@ impl Resolver {
             } else {
                 _ = target.path.pop()
             }
-            text = [link.as_os_str().as_bytes(), &text[done..]].concat();
+            text = [link.as_os_str().as_bytes(), &text[done..]].concat().into();
             done = 0;
         }
     }

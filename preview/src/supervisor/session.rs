@@ -63,6 +63,7 @@ pub(crate) fn run(spec: &Spec, gate: Arc<dyn Gate>, control: &Control) -> Result
                 opening_fifos: Default::default(),
                 has_started: false,
                 has_ssh_copies: false,
+                settled_reads: Default::default(),
                 failure: None,
             };
             let ending = supervisor.serve(signals.as_ref(), directory);

@@ -79,7 +79,7 @@ impl Supervisor<'_> {
             }
             _ => self.ready(caller, &target, &intent)?,
         };
-        if matches!(change, Change::RemoveDirectory) {
+        if matches!(change, Change::RemoveDirectory | Change::MakeDirectory(_)) {
             self.resolver.forget(&target.path);
         }
         let Some(tree) = self.tree_at(site) else { return Ok(Reply::Resume) };
@@ -286,6 +286,7 @@ impl Supervisor<'_> {
         self.view.stage(directory)?;
         // Foreign directories that were seen before now need stand-ins.
         self.resolver.forget_all();
+        self.settled_reads.clear();
         self.resolver.revisit(&self.view, directory);
         Ok(())
     }
