@@ -37,6 +37,8 @@ pub struct Permissions {
     pub(crate) own: Arc<Own>,
     pub(crate) ceiling: Option<Arc<Permissions>>,
     pub(crate) grants: Vec<Arc<Grant>>,
+    /// It works for another agent, so prompts are protected from it.
+    pub(crate) is_subordinate: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -94,6 +96,7 @@ impl Permissions {
             own: own.into(),
             ceiling: None,
             grants: Vec::new(),
+            is_subordinate: policy.parents(agent).next().is_some(),
         }
     }
 
@@ -173,8 +176,11 @@ impl Permissions {
         Ok(self)
     }
 
-    /// Adds the other's `read` list.
+    /// Adds the other's `read` list, unless this one is confined to its own.
     pub fn with_reads_of(mut self, other: &Self) -> Self {
+        if self.own.confine_reads {
+            return self;
+        }
         let own = Arc::make_mut(&mut self.own);
         own.declared.list_mut(List::Read).extend_from_slice(other.own.declared.list(List::Read));
         own.given.list_mut(List::Read).extend_from_slice(other.own.given.list(List::Read));
@@ -188,7 +194,7 @@ impl Permissions {
             Some(earlier) => Arc::unwrap_or_clone(earlier).within(ceiling),
             None => ceiling,
         };
-        Self { ceiling: Some(ceiling.into()), ..self }
+        Self { ceiling: Some(ceiling.into()), is_subordinate: true, ..self }
     }
 
     /// Adds a runtime grant, above any ceiling. It never beats `[deny]`, and lifts a protection only
@@ -210,6 +216,7 @@ impl Permissions {
             grant.rules.push(rule.list, pattern, reason.clone());
         }
         self.grants.push(grant.into());
+        self.is_subordinate |= !by_person;
         Ok(self)
     }
 

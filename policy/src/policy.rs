@@ -19,6 +19,9 @@ use crate::{
     BadValue, Decision, Limits, List, Permissions, Places, PolicyError, PolicyFile, Rule, RuleSet, Site,
 };
 
+/// Chains of modes and of parents are walked for every table, so their length is bounded.
+const LONGEST_CHAIN: usize = 64;
+
 /// The agent when none is named.
 pub const MAIN_AGENT: &str = "main";
 
@@ -130,6 +133,15 @@ impl Policy {
         agents.into_iter()
     }
 
+    /// The `parent` that trusted files give an agent, then that one's, and so on.
+    pub(crate) fn parents<'a>(&'a self, agent: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+        let parent_of = |agent: &str| {
+            let mut trusted = self.files().rev().filter(|file| file.trusted);
+            trusted.find_map(|file| file.tables.agents.get(agent)?.parent.as_deref())
+        };
+        std::iter::successors(parent_of(agent), move |agent| parent_of(agent)).take(LONGEST_CHAIN)
+    }
+
     /// An agent that no file declares is `supervised`, unless it is `main`.
     pub fn permissions(&self, agent: &str) -> Permissions {
         Permissions::declared(self, agent)
@@ -191,8 +203,6 @@ impl Policy {
 
     /// Every mode and parent that the file names must exist, and none may lead back to itself.
     fn check_names(&self, file: &PolicyFile) -> Result<(), PolicyError> {
-        /// Chains are walked for every table, so their length is bounded.
-        const LONGEST_CHAIN: usize = 64;
         let endless = |start: &str, next: &dyn Fn(&str) -> Option<String>| {
             std::iter::successors(Some(start.to_owned()), |name| next(name)).nth(LONGEST_CHAIN).is_some()
         };

@@ -187,8 +187,10 @@ impl Fleet {
 
     /// What the asker may do under the lease that it asked under, without any runtime grant.
     pub fn permissions_of_asker(&self, request: &Request) -> Result<Permissions> {
-        let asker = self.ledger.read(|view| view.actor(&request.agent, request.lease.as_deref()))?;
-        Ok(asker.permissions(self.policy()).map_err(Refusal::from)?)
+        self.ledger.read(|view| {
+            let asker = view.actor(&request.agent, request.lease.as_deref())?;
+            Ok(asker.permissions(self.policy(), &self.graph(view)?).map_err(Refusal::from)?)
+        })
     }
 
     fn decision_on(&self, view: &View, request: &Request, answer: &Answer) -> Result<Decision> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use previewexec_policy::Policy;
 use previewexec_policy::authority::{Grant, Graph, Verb, check_agent_name, check_name};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -59,17 +60,23 @@ impl Record for Change<Server> {
     }
 }
 
-impl Fleet {
+impl View<'_> {
     /// The policy's grants, with those added and revoked since.
-    pub(super) fn graph(&self, view: &View) -> Result<Graph> {
-        let mut graph = Graph::of(self.policy());
-        for Change { in_force, of, .. } in view.list::<Change<Grant>>(Select::topic(&self.workspace))? {
+    pub(super) fn graph(&self, policy: &Policy, workspace: &str) -> Result<Graph> {
+        let mut graph = Graph::of(policy);
+        for Change { in_force, of, .. } in self.list::<Change<Grant>>(Select::topic(workspace))? {
             match in_force {
                 true => graph.add(of),
                 false => graph.remove(&of.from, &of.to, of.verb),
             }
         }
         Ok(graph)
+    }
+}
+
+impl Fleet {
+    pub(super) fn graph(&self, view: &View) -> Result<Graph> {
+        view.graph(self.policy(), &self.workspace)
     }
 
     /// The grants in force in this workspace.

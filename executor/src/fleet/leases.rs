@@ -238,7 +238,8 @@ impl Fleet {
                 let (lease, total) = (held.lease.id.clone(), held.tokens.saturating_add(tokens));
                 writer.append(&Charge { lease, by: self.principal(), tokens, total })?;
             }
-            self.view_of(&writer.holder(&lease)?, &writer.holders(&lease.workspace, false)?)
+            let others = writer.holders(&lease.workspace, false)?;
+            self.view_of(&writer.holder(&lease)?, &others, &self.graph(writer)?)
         })
     }
 

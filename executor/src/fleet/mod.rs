@@ -47,6 +47,8 @@ pub struct Fleet {
     /// As records spell it.
     workspace: String,
     actor: Actor,
+    /// Without runtime grants.
+    own: Permissions,
     permissions: Permissions,
     ledger: Ledger,
     /// The approvals of spending that this call has used up.
@@ -61,7 +63,7 @@ impl From<Refusal> for Error {
 
 impl Fleet {
     /// Establishes `context.caller`. Refuses a lease that is unknown, has ended or belongs to another
-    /// workspace. Without a lease or a recent approval, this opens no database.
+    /// workspace. Without a lease, a recent approval or reads to inherit, this opens no database.
     pub fn open(context: &Context) -> Result<Self> {
         let fleet = Self::identify(context)?;
         fleet.require_standing()?;
@@ -78,9 +80,14 @@ impl Fleet {
             Caller::Agent { name } => Actor::named(name),
             Caller::Lease { handle } => ledger.read(|view| view.holder_of_handle(handle))?,
         };
-        let permissions = actor.permissions(&context.config.policy).map_err(Refusal::from)?;
-        let context = context.clone();
-        let mut fleet = Self { context, workspace, actor, permissions, ledger, redeemed: Mutex::default() };
+        let policy = &context.config.policy;
+        let graph = match actor.may_inherit_reads(policy) {
+            true => ledger.read(|view| view.graph(policy, &workspace))?,
+            false => Graph::default(),
+        };
+        let own = actor.permissions(policy, &graph).map_err(Refusal::from)?;
+        let (context, permissions, redeemed) = (context.clone(), own.clone(), Mutex::default());
+        let mut fleet = Self { context, workspace, actor, own, permissions, ledger, redeemed };
         if fleet.may_have_grants() {
             let grants = fleet.ledger.read(|view| fleet.grants_in_force(view))?;
             fleet.permissions = fleet.permissions_with(&grants)?;

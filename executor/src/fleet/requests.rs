@@ -93,7 +93,7 @@ impl Fleet {
 
     /// Opens a request ahead of time.
     pub fn request(&self, draft: Draft) -> Result<Case> {
-        let need = Need::drafted(&draft, &self.permissions_with(&[])?)?;
+        let need = Need::drafted(&draft, &self.own)?;
         let mut routing = self.route(new_id(), &need, Evidence::new(Vec::new(), &[], None), false)?;
         (routing.request.reason, routing.request.work) = (Some(draft.reason), Some(draft.work));
         let case = self.ledger.write(|writer| self.file(writer, routing))?;

@@ -99,9 +99,7 @@ impl Fleet {
 
     pub(super) fn permissions_with(&self, grants: &[Decision]) -> Result<Permissions> {
         let now = Timestamp::now();
-        let own = self.actor.permissions(self.policy());
-        let widened =
-            own.and_then(|own| grants.iter().try_fold(own, |so_far, grant| grant.widen(so_far, now)));
+        let widened = grants.iter().try_fold(self.own.clone(), |so_far, grant| grant.widen(so_far, now));
         Ok(widened.map_err(Refusal::from)?)
     }
 

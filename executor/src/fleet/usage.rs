@@ -62,7 +62,7 @@ impl Fleet {
         self.ledger.read(|view| {
             let (holder, lease) =
                 if self.sees_all() { self.find_lease(view, name) } else { self.named_lease(view, name) }?;
-            self.view_of(&holder, &view.holders(&lease.workspace, false)?)
+            self.view_of(&holder, &view.holders(&lease.workspace, false)?, &self.graph(view)?)
         })
     }
 
@@ -75,10 +75,10 @@ impl Fleet {
         seen.sort_by_cached_key(|holder| {
             holder.chain.leases().rev().map(|lease| lease.issued_at).collect::<Vec<_>>()
         });
-        seen.into_iter().map(|holder| self.view_of(holder, &holders)).collect()
+        seen.into_iter().map(|holder| self.view_of(holder, &holders, &graph)).collect()
     }
 
-    pub(super) fn view_of(&self, holder: &Actor, others: &[Actor]) -> Result<LeaseView> {
+    pub(super) fn view_of(&self, holder: &Actor, others: &[Actor], graph: &Graph) -> Result<LeaseView> {
         let now = Timestamp::now();
         let held = holder.chain.0.first().ok_or_else(|| Error::new("the agent holds no lease"))?;
         let lease = held.lease.clone();
@@ -100,14 +100,14 @@ impl Fleet {
             tokens: Usage { used: held.tokens, allowed: ceilings.min() },
             wall_clock: usage(seconds_until(now.min(lease.expires_at)), seconds_until(lease.expires_at)),
             promote_notes: holder.may_promote_notes(self.policy()),
-            untrusted_input: holder.reads_untrusted_input(&Graph::of(self.policy())),
+            untrusted_input: holder.reads_untrusted_input(graph),
             id: lease.id,
             agent: lease.agent,
             issuer: lease.issuer,
             parent: lease.parent,
             workspace: lease.workspace,
             scope: lease.scope,
-            capabilities: holder.capabilities(self.policy()).map_err(bad_value)?,
+            capabilities: holder.capabilities(self.policy(), graph).map_err(bad_value)?,
             issued_at: lease.issued_at,
             expires_at: lease.expires_at,
         })

@@ -40,10 +40,12 @@ pub(crate) fn approve_with_progress(
     }
     let case = decider.decide_without_stage(&answer)?;
     let agent = text::line(&case.request.agent);
-    let grant = match case.decision.as_ref().and_then(|decision| decision.expires_at) {
-        Some(_) => format!("agent \"{agent}\" has what it asked for, for 15 minutes"),
-        None => format!("agent \"{agent}\" has what it asked for"),
+    let term = match (approval.always, &case.request.lease) {
+        (false, _) => ", for 15 minutes",
+        (true, Some(_)) => ", until its lease ends",
+        (true, None) => "",
     };
+    let grant = format!("agent \"{agent}\" has what it asked for{term}");
     Ok(told(&case, format!("approved {}: {grant}; a command that was ended must be run again", decider.id())))
 }
 

@@ -70,8 +70,8 @@ impl Actor {
     }
 
     /// The rules that give it something, in words. Its issuer's permissions still bound each.
-    pub fn capabilities(&self, policy: &Policy) -> Result<Vec<String>, BadValue> {
-        let own = self.permissions(policy)?.own;
+    pub fn capabilities(&self, policy: &Policy, graph: &Graph) -> Result<Vec<String>, BadValue> {
+        let own = self.permissions(policy, graph)?.own;
         let lists = [List::Write, List::Read, List::Domains, List::Sockets];
         let entries =
             lists.into_iter().flat_map(|list| own.given.list(list).iter().chain(own.declared.list(list)));
@@ -80,11 +80,36 @@ impl Actor {
         Ok(rules)
     }
 
+    /// Whether the graph has any bearing on [`Actor::permissions`].
+    pub fn may_inherit_reads(&self, policy: &Policy) -> bool {
+        let top = self.lineage().last().unwrap_or(&self.agent);
+        policy.parents(top).any(|parent| !policy.permissions(parent).own.declared.list(List::Read).is_empty())
+    }
+
+    /// What the policy gives it, with the reads of each `parent` whose two grants are still in force.
+    fn inherited(&self, policy: &Policy, graph: &Graph) -> Permissions {
+        let (mut own, mut child) = (policy.permissions(&self.agent), self.agent.as_str());
+        for parent in policy.parents(&self.agent) {
+            if !graph.is_parent(parent, child) {
+                break;
+            }
+            let theirs = policy.permissions(parent);
+            (own, child) = (own.with_reads_of(&theirs), parent);
+            if theirs.own.confine_reads {
+                break;
+            }
+        }
+        own
+    }
+
     /// What it may do by itself, runtime grants aside: never more than its issuer.
-    pub fn permissions(&self, policy: &Policy) -> Result<Permissions, BadValue> {
-        let mut own = policy.permissions(&self.agent);
-        let Some(Lease { scope, .. }) = self.chain.own() else { return Ok(own) };
+    pub fn permissions(&self, policy: &Policy, graph: &Graph) -> Result<Permissions, BadValue> {
         let issuer = self.issuer();
+        let mut own = match issuer {
+            Some(_) => policy.permissions(&self.agent),
+            None => self.inherited(policy, graph),
+        };
+        let Some(Lease { scope, .. }) = self.chain.own() else { return Ok(own) };
         // An issuer's own name would otherwise hand down its whole write scope unnamed.
         let is_namesake = self.lineage().skip(1).any(|agent| agent == self.agent);
         if !scope.write.is_empty() || is_namesake {
@@ -94,7 +119,7 @@ impl Actor {
             own = own.with_rules(&Scope { domains: scope.domains.clone(), ..Scope::default() }.rules())?;
         }
         let Some(issuer) = issuer else { return Ok(own) };
-        let ceiling = issuer.permissions(policy)?;
+        let ceiling = issuer.permissions(policy, graph)?;
         Ok(own.with_reads_of(&ceiling).within(ceiling))
     }
 }

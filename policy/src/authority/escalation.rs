@@ -39,7 +39,9 @@ impl Actor {
         now: Timestamp,
     ) -> Result<Routing, Refusal> {
         self.chain.require_live(now)?;
-        let (own, scope) = (self.permissions(policy)?, &need.scope);
+        let (mut own, scope) = (self.permissions(policy, graph)?, &need.scope);
+        let ancestors = self.ancestors(graph);
+        own.is_subordinate |= !ancestors.is_empty();
         let gravest = need.rulings(&own).max_by_key(|ruling| match ruling.ground {
             Ground::Denied => 2,
             Ground::Protected => 1,
@@ -53,10 +55,9 @@ impl Actor {
             || !operations.is_empty()
             || (policy.fleet().writes_need_person && !scope.write.is_empty());
 
-        let ancestors = self.ancestors(graph);
         let mut eligible = Vec::new();
         for ancestor in ancestors.iter().filter(|above| !needs_person && !above.derives_from(&self.agent)) {
-            let theirs = ancestor.permissions(policy)?;
+            let theirs = ancestor.permissions(policy, graph)?;
             // A stage is its effects and no more. Any other approval grants the whole scope.
             let is_covered = need.is_allowed_by(&theirs) && (staged || covers(&theirs, scope));
             if is_covered && !eligible.contains(&ancestor.agent) {
@@ -87,7 +88,9 @@ impl Actor {
             work: None,
             wrong_template: None,
         };
-        let automatic = standing_approval(&request, ancestors.first(), policy).map(|rule| {
+        // An agent that could lift `confine_reads` by asking would not be confined.
+        let lender = ancestors.first().filter(|_| !own.own.confine_reads);
+        let automatic = standing_approval(&request, lender, policy).map(|rule| {
             let by = Principal::Agent(request.approver.clone());
             let decision = self.decision(&request, Choice::Approve, Vec::new(), by, now);
             Decision { automatic: Some(rule), ..decision }
@@ -255,7 +258,7 @@ impl Decider<'_> {
         if !is_above {
             return refuse(format!("agent \"{}\" is not above agent \"{}\"", actor.agent, asker.agent));
         }
-        let own = actor.permissions(policy)?;
+        let own = actor.permissions(policy, graph)?;
         // An eligible ancestor was checked against every effect; its namesake was not.
         let was_checked =
             ancestors.iter().any(|above| above.agent == actor.agent && above.lease_id() == actor.lease_id());

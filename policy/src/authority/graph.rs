@@ -136,14 +136,19 @@ impl Graph {
         self.grants().any(|grant| grant.from == agent || grant.to == agent)
     }
 
-    /// The agents above `agent`, nearest first. A parent dispatches to its child, which reports to it.
+    /// A parent dispatches to its child, which reports to it.
+    pub fn is_parent(&self, parent: &str, child: &str) -> bool {
+        self.get(parent, child, Verb::Dispatch).is_some() && self.get(child, parent, Verb::Report).is_some()
+    }
+
+    /// The agents above `agent`, nearest first.
     pub fn ancestors<'a>(&'a self, agent: &'a str) -> Vec<&'a str> {
         let mut found = vec![agent];
         let mut next = 0;
         while let Some(&child) = found.get(next) {
-            for report in self.grants().filter(|grant| grant.from == child && grant.verb == Verb::Report) {
-                if self.get(&report.to, child, Verb::Dispatch).is_some() && !found.contains(&&*report.to) {
-                    found.push(&report.to);
+            for grant in self.grants().filter(|grant| grant.from == child) {
+                if self.is_parent(&grant.to, child) && !found.contains(&&*grant.to) {
+                    found.push(&grant.to);
                 }
             }
             next += 1;

@@ -118,7 +118,7 @@ impl Terms {
             let cause = format!("agent \"{name}\" may not promote notes, so it cannot pass that on");
             return Err(Refusal::new(cause, "leave out --promote-notes"));
         }
-        let own = issuer.permissions(policy)?;
+        let own = issuer.permissions(policy, graph)?;
         if let Some(rule) = scope.shortened(policy.places()).rules().iter().find(|rule| !own.covers(rule)) {
             return Err(Refusal::new(
                 format!("{rule} does not lie within what agent \"{name}\" has itself"),

@@ -203,8 +203,8 @@ impl World {
 
     fn assert_bounded(&self, child: &Actor, siblings: usize) {
         let Some(parent) = child.issuer() else { return };
-        let [own, theirs] =
-            [child, &parent].map(|actor| self.allowed(&actor.permissions(&self.policy).unwrap()));
+        let [own, theirs] = [child, &parent]
+            .map(|actor| self.allowed(&actor.permissions(&self.policy, &self.graph).unwrap()));
         assert!(
             own.iter().zip(&theirs).all(|(own, theirs)| own <= theirs),
             "{child:?} may do more than its parent"
@@ -223,7 +223,7 @@ impl World {
     /// Every actor tries to approve. Whoever can is no creature of the asker's, and grants only what it has.
     fn assert_decided_fairly(&self, asker: &Actor, effect: &Effect) {
         let Self { policy, graph, now, .. } = self;
-        let own = asker.permissions(policy).unwrap();
+        let own = asker.permissions(policy, graph).unwrap();
         let need = Need::of(&[effect], &[]);
         let asked = asker.ask("r".into(), &need, Evidence::default(), false, policy, graph, *now);
         let Ok(Routing { request, automatic }) = asked else { return };
@@ -240,7 +240,8 @@ impl World {
             assert_ne!(actor.agent, asker.agent, "it approved its own work");
             let issued_by_asker = |lease: &Lease| lease.issuer == Principal::Agent(asker.agent.clone());
             assert!(!actor.chain.leases().any(issued_by_asker), "{actor:?} approved for its issuer");
-            let [before, theirs] = [&own, &actor.permissions(policy).unwrap()].map(|each| self.allowed(each));
+            let [before, theirs] =
+                [&own, &actor.permissions(policy, graph).unwrap()].map(|each| self.allowed(each));
             let after = self.allowed(&decision.widen(own.clone(), *now).unwrap());
             assert!(
                 (0..after.len()).all(|n| after[n] <= (before[n] || theirs[n])),

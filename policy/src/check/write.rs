@@ -98,8 +98,7 @@ impl Judge<'_> {
         {
             return Some(protection);
         }
-        if self.permissions.ceiling.is_some() && !is_scratch && !is_nested_removal && is_prompt(name, places)
-        {
+        if self.permissions.is_subordinate && !is_scratch && !is_nested_removal && is_prompt(name, places) {
             return Some(Protection::governing(
                 "agents take it as their instructions, which is never delegated",
             ));

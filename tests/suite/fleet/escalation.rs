@@ -93,12 +93,63 @@ fn a_policy_can_send_all_writes_to_a_person() {
 fn reads_within_the_parents_scope_are_granted_by_themselves_and_recorded() {
     let fixture = team("[agents.main]\nread = ['~/.aws']\n[deny]\nread = ['~/never']\n");
     fixture.write("~/.aws/config", "region");
-    fixture.work("--agent=lead", "cat ~/.aws/config").assert_code(1);
-    assert_eq!(fixture.ask("--agent=lead", "--read=~/.aws")["status"], "approved");
-    fixture.work("--agent=lead", "cat ~/.aws/config").assert_stdout("region");
+    for verb in ["main peer dispatch", "peer main report"] {
+        fixture.call(PERSON, &format!("grant add {verb}")).assert_code(0);
+    }
+    assert_eq!(fixture.ask("--agent=peer", "--read=~/.aws")["status"], "approved");
+    fixture.work("--agent=peer", "cat ~/.aws/config").assert_stdout("region");
     assert_eq!(fixture.decisions()[0]["scope"], json!({"read": ["~/.aws"]}));
     assert_eq!(fixture.ask("--agent=lead", "--read=~/.ssh")["approver"], "human");
     fixture.refused("--agent=lead", "request --read=~/never --reason=r --work=w", "nobody may approve");
+}
+
+#[test]
+fn a_child_inherits_its_parents_reads_until_their_grant_is_revoked() {
+    let fixture = team("[agents.main]\nread = ['~/.aws']\n");
+    fixture.write("~/.aws/config", "region");
+    let lead = fixture.lease(PERSON, "lead");
+    let heirs = ["--agent=lead", "--agent=api", &lead, &fixture.lease(&lead, "helper")];
+    for heir in heirs {
+        fixture.work(heir, "cat ~/.aws/config").assert_stdout("region");
+    }
+    fixture.checks("--agent=stranger", "--read ~/.aws/config", 121);
+    fixture.call(PERSON, "grant revoke main lead dispatch").assert_code(0);
+    for heir in heirs {
+        fixture.work(heir, "cat ~/.aws/config").assert_code(1);
+    }
+}
+
+#[test]
+fn a_confined_reader_neither_inherits_reads_nor_grants_itself_any() {
+    let fixture = team(
+        "[agents.main]\nread = ['~/.aws']\n[agents.narrow]\nparent = 'main'\nconfine_reads = true\n\
+         [agents.below]\nparent = 'narrow'\n",
+    );
+    fixture.write("~/.aws/config", "region");
+    fixture.checks("--agent=below", "--read ~/.aws/config", 121);
+    for narrow in ["--agent=narrow", &fixture.lease(&fixture.lease(PERSON, "main"), "narrow")] {
+        let request = fixture.ask(narrow, "--read=docs");
+        assert_eq!((&request["status"], &request["approver"]), (&json!("pending"), &json!("main")));
+        fixture.checks(narrow, "--read docs/x", 121);
+        fixture.checks(narrow, "--read ~/.aws/config", 121);
+    }
+}
+
+#[test]
+fn no_agent_lets_a_child_edit_a_prompt() {
+    let fixture = team("");
+    for verb in ["main peer dispatch", "peer main report"] {
+        fixture.call(PERSON, &format!("grant add {verb}")).assert_code(0);
+    }
+    assert_eq!(approver(&fixture.work("--agent=api", "touch src/api/AGENTS.md")), "human");
+    for child in ["--agent=api", "--agent=peer"] {
+        assert_eq!(approver(&fixture.work(child, "touch CLAUDE.md")), "human");
+        let wide = fixture.ask(child, "--write=docs/**");
+        fixture.call("--agent=main", &format!("approve {}", id(&wide))).assert_code(0);
+        fixture.checks(child, "--write docs/guide.md", 0);
+        assert_eq!(approver(&fixture.work(child, "touch docs/GEMINI.md")), "human");
+    }
+    fixture.sh("touch CLAUDE.md").assert_applied();
 }
 
 #[test]

@@ -53,6 +53,10 @@ fn a_child_has_the_intersection_and_writes_only_by_name() {
     assert_eq!(fixture.read("src/api/copy"), "region");
     fixture.checks(&named, "--write src/web/x", 122);
     fixture.checks(&named, "--connect a.test:443", 0);
+    fixture.call(&named, "lease list").assert_stdout_has("(within what boss may)");
+    let request = fixture.ask(&boss, "--domain=c.test");
+    let approved = fixture.call(PERSON, &format!("approve {} --always", id(&request)));
+    approved.assert_stdout_has("until its lease ends");
     for heir in ["bare", "boss"] {
         fixture.checks(&fixture.lease(&boss, heir), "--write src/api/x", 122);
     }

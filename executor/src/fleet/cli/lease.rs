@@ -153,10 +153,11 @@ fn capabilities(lease: &LeaseView) -> Vec<&str> {
 
 /// On one line, and briefly.
 pub(in crate::fleet) fn scope(lease: &LeaseView, places: &Places) -> String {
-    match lease.scope.write.is_empty() {
+    let own = match lease.scope.write.is_empty() {
         true => text::clip(capabilities(lease).join("; "), 100),
         false => lease.scope.shortened(places).in_words(3),
-    }
+    };
+    if lease.issuer.is_person() { own } else { format!("{own} (within what {} may)", lease.issuer.name()) }
 }
 
 fn describe(lease: &LeaseView) -> Vec<String> {
