@@ -123,6 +123,16 @@ fn an_agent_undoes_only_its_own_runs() {
 }
 
 #[test]
+fn what_the_policy_has_since_denied_only_a_person_undoes() {
+    let fixture = Fixture::new();
+    fixture.sh("touch f").assert_applied();
+    fixture.policy("[deny]\nwrite = ['f']");
+    fixture.cli(["undo"]).assert_code(121).assert_stderr_has("now denies");
+    fixture.cli(["undo", "--by", "tester"]).assert_code(0);
+    assert!(!fixture.exists("f"));
+}
+
+#[test]
 fn it_works_inside_a_sandbox_and_leaves_a_receipt() {
     let fixture = Fixture::new();
     let run = fixture.sh("touch f");

@@ -65,6 +65,12 @@ impl Undoable {
         &self.plan.workspace
     }
 
+    /// The top of each tree, and each other entry, that an undo would change.
+    pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        let steps = self.plan.steps.iter().enumerate();
+        steps.filter(|(_, step)| !step.is_minor).map(|(index, _)| self.plan.path(index))
+    }
+
     /// Whether a user would think of it as work: it is not all bookkeeping, and no undo.
     pub fn is_work(&self) -> bool {
         self.plan.undoes.is_none() && !self.plan.steps.iter().all(|step| step.is_minor)

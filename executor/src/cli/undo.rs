@@ -1,9 +1,11 @@
 //! `undo`.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::Instant;
 
-use previewexec_policy::Decision;
+use previewexec_policy::effect::Write;
+use previewexec_policy::{Decision, check};
 
 use super::Console;
 use crate::apply::{Store, Undo, Undoable, Undone};
@@ -38,6 +40,14 @@ pub fn run(context: &Context, arguments: Arguments, console: &mut Console) -> Re
             run.id()
         ))
         .hint("ask whoever ran it, or the person you work for"));
+    }
+
+    // The policy may have changed since the run.
+    let is_denied =
+        |path: &PathBuf| check(fleet.permissions(), &Write::file(path, None)).decision == Decision::Deny;
+    if !is_person && let Some(path) = run.paths().find(is_denied) {
+        return Err(Error::refused(format!("the policy now denies changes to {}", context.display(&path)))
+            .hint("ask the person you work for to undo the run"));
     }
 
     let mut report = Report::new(fleet.agent(), &["previewexec", "undo", run.id()].map(OsString::from));
