@@ -71,3 +71,16 @@ fn a_killed_processs_lock_file_does_not_land_unnoticed() {
     let run = Fixture::new().sh("read -r < <(touch build.lock; echo up; exec sleep 600)");
     run.assert_code(0).assert_stderr_has("build.lock");
 }
+
+#[test]
+fn no_zombie_is_left_in_a_container_whose_first_process_reaps_nothing() {
+    let fixture = Fixture::new();
+    let first_process = "import glob, subprocess
+for line in ['ls', 'touch made', 'touch \"$OUT/escalated\"']:
+    subprocess.run(['previewexec', '-c', line], capture_output=True)
+print(glob.glob('/proc/[0-9]*'))";
+    let container = ["unshare", "--map-current-user", "--pid", "--fork", "--mount-proc"];
+    let run = fixture.program(container).args(["python3", "-c", first_process]).run();
+    assert_eq!(run.assert_code(0).stdout, "['/proc/1']\n");
+    assert!(fixture.exists("made"));
+}

@@ -117,13 +117,26 @@ impl Drop for Sandbox {
     fn drop(&mut self) {
         // Init clears up and exits on seeing this. Should a command still run, it exits at once.
         locked(&self.requests).close();
-        if !self.is_transparent {
+        let is_left_to_another = if self.is_transparent {
+            orphans_are_reaped()
+        } else {
             let process = Arc::clone(&self.process);
-            if std::thread::Builder::new().spawn(move || reap(&process)).is_err() {
-                self.wait();
-            }
+            std::thread::Builder::new().spawn(move || reap(&process)).is_ok()
+        };
+        if !is_left_to_another {
+            self.wait();
         }
     }
+}
+
+/// Process 1 of a container is often `sleep` or an application, under which each call would leave a zombie.
+fn orphans_are_reaped() -> bool {
+    /// The kernel gives the host's own pid namespace this inode.
+    const HOST: u64 = 0xEFFF_FFFC;
+    const REAPERS: [&str; 7] =
+        ["systemd", "init", "tini", "docker-init", "dumb-init", "catatonit", "s6-svscan"];
+    rustix::fs::stat(c"/proc/self/ns/pid").is_ok_and(|namespace| namespace.st_ino == HOST)
+        || std::fs::read_to_string("/proc/1/comm").is_ok_and(|name| REAPERS.contains(&name.trim_end()))
 }
 
 fn reap(process: &OwnedFd) {
