@@ -43,13 +43,16 @@ OPERATIONS = {
     "unlink": lambda path, _, n: os.unlink(path),
     "rmdir": lambda path, _, n: os.rmdir(path),
     "rmtree": lambda path, _, n: remove_tree(path),
-    "chmod": lambda path, _, n: os.chmod(path, [0o700, 0o755, 0o555, 0o2775 if os.path.isdir(path) else 0o640][n]),
+    "chmod": lambda path, _, n: os.chmod(
+        path, [0o700, 0o755, 0o555, 0o2775 if os.path.isdir(path) else 0o640][n]
+    ),
     "utime": lambda path, _, n: os.utime(path, (n, n), follow_symlinks=False),
     "setattr": lambda path, _, n: os.setxattr(path, "user.a", bytes([n])),
     "removeattr": lambda path, _, n: os.removexattr(path, "user.a"),
     "read": lambda path, _, n: read(path),
     "list": lambda path, _, n: sorted(os.listdir(path)),
 }
+
 
 def choose(path):
     """`@N` is the Nth entry that exists, and `@N/x` a name in the Nth directory."""
