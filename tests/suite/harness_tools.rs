@@ -51,6 +51,14 @@ fn credentials_are_out_of_reach_of_reads_and_searches() {
             "gemini" => ("grep_search", "dir_path"),
             _ => continue,
         };
+        let glob = |pattern: &str| {
+            harness.call(if name == "claude" { "Glob" } else { "glob" }, json!({"pattern": pattern}))
+        };
+        for pattern in ["**/*.rs", "src/*", "plain"] {
+            glob(pattern).assert("allow", "");
+        }
+        glob("../.aws/*").assert("deny", "~/.aws");
+        glob(&format!("{}/c*", fixture.path("~/.aws").display())).assert("deny", "~/.aws");
         harness.call(tool, json!({"pattern": "x"})).assert("allow", "");
         harness.call(tool, json!({"pattern": "x", field: ".."})).assert("deny", "in the shell");
         fixture.policy("[deny]\nread = [\"**/.env\"]\n");
@@ -123,6 +131,48 @@ fn fetches_are_judged_by_domain_and_tools_by_name() {
     }
     claude.call("Monitor", json!({"ws": {"url": "wss://bad.test/feed"}})).assert("deny", "bad.test");
     claude.call("mcp__pay__charge", json!({})).assert("deny", "mcp__pay__charge");
+}
+
+#[test]
+fn a_tools_list_needs_only_the_tools_own_name_and_a_restriction_holds_in_every_harness() {
+    for name in HARNESSES {
+        let fixture = Fixture::new();
+        let harness = Harness::install(&fixture, name);
+        fixture.policy("[agents.main]\ntools = ['Write', 'apply_patch', 'write_file']\n");
+        harness.write("f").assert(harness.passes(), "");
+        harness.shell("true").assert("deny", "tools list");
+        fixture.policy("[agents.main]\ndisallowed_tools = ['Write', 'Bash']\n");
+        harness.write("f").assert("deny", "disallowed_tools");
+        harness.shell("true").assert("deny", "disallowed_tools");
+    }
+}
+
+#[test]
+fn a_tool_that_is_protected_under_another_name_needs_a_person() {
+    let fixture = Fixture::new();
+    fixture.policy("[protect]\ntools = ['Edit']\n");
+    let codex = Harness::install(&fixture, "codex");
+    codex.subagent("a1", "worker").write("f").assert("deny", "tell the user");
+
+    fixture.setup("previewexec approve --by ada $(previewexec request --domain a.test --reason r --work w)");
+    let reply = codex.write("f");
+    let pending = fixture.cli(["pending", "--json"]).json();
+    let id = pending[1]["id"].as_str().unwrap();
+    reply.assert("deny", id);
+    fixture.cli(["approve", id, "--by", "ada"]).assert_code(0);
+    codex.write("f").assert("abstain", "");
+}
+
+#[test]
+fn a_subagent_cannot_act_as_its_parent_through_the_mcp_server() {
+    let fixture = Fixture::new();
+    let main = Harness::install(&fixture, "claude");
+    let subagent = main.subagent("a1", "general-purpose");
+    for tool in ["mcp__previewexec__approve", "mcp__plugin_kit_previewexec__run"] {
+        subagent.call(tool, json!({})).assert("deny", "shell tool");
+        main.call(tool, json!({})).assert("abstain", "");
+    }
+    subagent.call("mcp__docs__search", json!({})).assert("abstain", "");
 }
 
 #[test]

@@ -81,7 +81,7 @@ impl Adapter for Claude {
             "Edit" | "MultiEdit" => return Ok(Action::Access(Access::edit(field("file_path")?))),
             "NotebookEdit" => return Ok(Action::Access(Access::edit(field("notebook_path")?))),
             "Read" => Access::Read(field("file_path")?),
-            "Glob" => Access::Read(directory()),
+            "Glob" => Access::glob(&directory(), event.optional("pattern")),
             "Grep" => Access::Search(directory()),
             "WebFetch" => Access::Fetch(field("url")?),
             _ => return Ok(Action::Other),

@@ -87,12 +87,18 @@ impl<'a> Hearing<'a> {
         found.map_err(|bad| Error::new(bad.to_string()).hint("mend that rule, then try again"))
     }
 
+    /// Each of the tool's names that the policy restricts. A `tools` list need hold only its own.
+    pub(super) fn restricted_names(&self) -> impl Iterator<Item = (&str, Ruling)> {
+        self.names
+            .iter()
+            .filter_map(|&name| Some((name, self.fleet.permissions().restriction_on_tool(name)?)))
+    }
+
     /// What the policy says of the tool itself.
     pub(super) fn tool_ruling(&self) -> Ruling {
-        let ruling = |name| check(self.fleet.permissions(), Subject::Tool(name));
-        self.names[1..].iter().map(|name| ruling(name)).fold(ruling(self.names[0]), |worst, next| {
-            if next.decision > worst.decision { next } else { worst }
-        })
+        let own = check(self.fleet.permissions(), Subject::Tool(self.names[0]));
+        self.restricted_names()
+            .fold(own, |worst, (_, next)| if next.decision > worst.decision { next } else { worst })
     }
 
     fn refusal_of_tool(&self, action: &Action) -> Result<Option<String>> {
@@ -108,6 +114,14 @@ impl<'a> Hearing<'a> {
             }
             _ if ruling.decision == Decision::Deny => {
                 Some(format!("agent \"{agent}\" may not use {tool}: {}", ruling.rule))
+            }
+            // That server cannot tell who calls, so it would act as the agent above.
+            _ if self.subagent.is_some()
+                && self.event.mcp_tool().is_some_and(|(server, _)| server.contains("previewexec")) =>
+            {
+                Some(format!(
+                    "a subagent may not use {tool}; run commands, previewexec's too, with the shell tool"
+                ))
             }
             _ => self.unregistered_tool()?,
         })

@@ -53,8 +53,10 @@ impl Hearing<'_> {
         let Request { id, agent, .. } = &request;
         let user = self.context.var("USER").map_or("user".to_owned(), |name| text::line(text::unicode(name)));
         let by = format!("{user} (in {})", self.adapter.name());
-        let mut words =
-            self.context.var(LEASE_VARIABLE).map_or(Vec::new(), |_| vec!["env", "-u", LEASE_VARIABLE]);
+        let mut words = self
+            .context
+            .var(LEASE_VARIABLE)
+            .map_or(Vec::new(), |_| vec!["/usr/bin/env", "-u", LEASE_VARIABLE]);
         words.extend([&self.pins.binary, "approve", id, "--by", &by]);
         words.extend(self.pins.places.iter().map(String::as_str));
 
@@ -94,7 +96,7 @@ impl Hearing<'_> {
         let id = state::new_id();
         // Nobody stands between the main agent and the person, so the harness's prompt is its whole request.
         if !asks_now || agent != MAIN_AGENT || self.fleet.lease().is_some() {
-            let Case { request, status, .. } = self.open_request(&id, judged, &of_tool)?;
+            let Case { request, status, .. } = self.open_request(&id, judged)?;
             if status == Status::Approved {
                 return self.let_through(judged).map(|()| Answer::Allow(changes));
             }
@@ -112,7 +114,7 @@ impl Hearing<'_> {
         Ok(Answer::Ask(format!("{explanation}\n  Nothing is done unless the user approves."), changes))
     }
 
-    fn open_request(&self, id: &str, judged: &[(Effect, Ruling)], of_tool: &Ruling) -> Result<Case> {
+    fn open_request(&self, id: &str, judged: &[(Effect, Ruling)]) -> Result<Case> {
         // What the harness's own rules ask about is for a person, and not for an agent above.
         let mut asked_about = self.rules.restrictions();
         asked_about.retain(|imported| imported.decision == Decision::Escalate);
@@ -120,13 +122,12 @@ impl Hearing<'_> {
         context.config.policy =
             context.config.policy.with_imported(&asked_about).or_cannot(|| "use a rule")?;
 
-        let tool = self.names[0].to_owned();
         let escalated = judged.iter().filter(|(_, ruling)| ruling.decision == Decision::Escalate);
         Fleet::open(&context)?.escalate(Escalation {
             id: id.to_owned(),
-            command: vec![tool.clone()],
+            command: vec![self.names[0].to_owned()],
             effects: escalated.map(|(effect, _)| effect).collect(),
-            tools: (of_tool.decision == Decision::Escalate).then_some(tool).into_iter().collect(),
+            tools: self.restricted_names().map(|(name, _)| name.to_owned()).collect(),
             stage: None,
         })
     }

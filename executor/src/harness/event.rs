@@ -1,6 +1,6 @@
 //! What a harness says to its hook, and what the hook says back, apart from any one's spelling.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -107,6 +107,20 @@ impl Access {
     /// An edit shows the model some of what it changes.
     pub fn edit(path: String) -> Vec<Self> {
         vec![Self::Read(path.clone()), Self::Write { path, content: None }]
+    }
+
+    /// A pattern may be absolute or start with `..`, and so list another directory than the one named.
+    pub fn glob(directory: &str, pattern: Option<&str>) -> Self {
+        let listed = Path::new(directory).join(before_wildcards(pattern.unwrap_or_default()));
+        Self::Read(listed.to_string_lossy().into_owned())
+    }
+}
+
+/// The directory in which a glob's matches lie.
+pub fn before_wildcards(glob: &str) -> &str {
+    match glob.find(['*', '?', '[', '{', '(']) {
+        Some(first) => &glob[..glob[..first].rfind('/').map_or(0, |slash| slash + 1)],
+        None => glob,
     }
 }
 

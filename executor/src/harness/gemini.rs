@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::client::Client;
-use super::event::{Access, Action, Answer, Event, Input};
+use super::event::{Access, Action, Answer, Event, Input, before_wildcards};
 use super::install::Installation;
 use super::settings::Dialect;
 use super::{Adapter, configured_directory, files, shell};
@@ -66,7 +66,8 @@ impl Adapter for Gemini {
             }
             "replace" => file()?.flat_map(Access::edit).collect(),
             "read_file" => file()?.map(Access::Read).collect(),
-            "list_directory" | "glob" => directory().map(Access::Read).collect(),
+            "list_directory" => directory().map(Access::Read).collect(),
+            "glob" => directory().map(|path| Access::glob(&path, event.optional("pattern"))).collect(),
             "grep_search" | "search_file_content" => directory().map(Access::Search).collect(),
             "read_many_files" => {
                 let globs =
@@ -147,6 +148,20 @@ impl Adapter for Gemini {
             }
         }
         Ok(rules)
+    }
+
+    fn governed_by(&self, tool: &str) -> &'static [&'static str] {
+        match tool {
+            SHELL_TOOL => &["Bash"],
+            "write_file" => &["Write", "Edit"],
+            "replace" => &["Edit"],
+            "read_file" | "read_many_files" => &["Read"],
+            "glob" | "list_directory" => &["Glob"],
+            "grep_search" | "search_file_content" => &["Grep"],
+            "web_fetch" => &["WebFetch"],
+            "google_web_search" => &["WebSearch"],
+            _ => &[],
+        }
     }
 
     fn keeps_own(&self, context: &Context, path: &Path) -> bool {
@@ -247,12 +262,4 @@ fn decodings(path: String) -> impl Iterator<Item = String> {
         (next != *path).then(|| next.into_owned())
     };
     std::iter::successors(Some(path), decoded).take(8)
-}
-
-/// The directory in which a glob's matches lie.
-fn before_wildcards(glob: &str) -> &str {
-    match glob.find(['*', '?', '[', '{', '(']) {
-        Some(first) => &glob[..glob[..first].rfind('/').map_or(0, |slash| slash + 1)],
-        None => glob,
-    }
 }

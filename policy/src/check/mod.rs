@@ -50,6 +50,15 @@ pub fn check<'a>(permissions: &Permissions, subject: impl Into<Subject<'a>>) -> 
     }
 }
 
+impl Permissions {
+    /// The rule that disallows, denies or protects a tool by name. Unlike [`check`], this is silent on
+    /// a tool that a `tools` list merely lacks.
+    pub fn restriction_on_tool(&self, tool: &str) -> Option<Ruling> {
+        let judge = Judge { permissions: self, agent: self.agent() };
+        Subject::Tool(tool).map_items(|item| judge.barred(item)).pop().flatten()
+    }
+}
+
 /// One level of permissions, applied to the agent at the bottom of the chain.
 #[derive(Clone, Copy)]
 struct Judge<'a> {
@@ -99,14 +108,17 @@ impl<'a> Judge<'a> {
         Some(Ruling::new(Ground::Allowed, entry.reason.clone()))
     }
 
+    /// `disallowed_tools` at any level, then what holds for every agent.
+    fn barred(self, item: Item<'_>) -> Option<Ruling> {
+        let disallowed = self.permissions.levels().find_map(|level| level.own.disallowed_tools.find(item));
+        disallowed
+            .map(|entry| Ruling::new(Ground::Denied, entry.reason.clone()))
+            .or_else(|| self.restricted(item))
+    }
+
     /// Domains, sockets and tools.
     fn listed(self, item: Item<'_>) -> Ruling {
-        let mut disallowed =
-            self.permissions.levels().filter_map(|level| level.own.disallowed_tools.find(item));
-        if let Some(entry) = disallowed.next() {
-            return Ruling::new(Ground::Denied, entry.reason.clone());
-        }
-        self.restricted(item).unwrap_or_else(|| {
+        self.barred(item).unwrap_or_else(|| {
             self.scoped(item, &|level| {
                 level.allowed(item).unwrap_or_else(|| match item {
                     Item::Tool(_)
