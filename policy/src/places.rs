@@ -51,6 +51,17 @@ pub trait Site: Debug + Send + Sync {
         Location { real: path.to_owned(), links: Vec::new(), exists: false }
     }
 
+    /// Whether the name exists at this moment, even as a dangling link. `locate` may answer from memory,
+    /// which a live run outdates.
+    fn has_entry(&self, path: &Path) -> bool {
+        self.locate(path).exists
+    }
+
+    /// Whether the name is a symbolic link at this moment.
+    fn is_link(&self, _path: &Path) -> bool {
+        false
+    }
+
     /// The symbolic links that lie directly in a directory.
     fn links_in(&self, _directory: &Path) -> Vec<PathBuf> {
         Vec::new()

@@ -169,6 +169,39 @@ fn a_new_git_pointer_or_config_is_judged_by_what_is_written_to_it() {
 }
 
 #[test]
+fn a_repository_that_runs_code_cannot_be_assembled_in_any_order() {
+    let (head, config) = ("echo 'ref: refs/heads/main' > r/HEAD", r"printf '[core]\nfsmonitor = evil\n'");
+    for line in [
+        format!("{head}; {config} > r/config"),
+        format!("touch r/config; {head}; {config} >> r/config"),
+        format!("{head}; {config} > x; mv x r/config"),
+        format!("{head}; {config} > x; ln x r/config"),
+        format!("{head}; {config} > x; ln -s ../x r/config"),
+        format!("ln -s ../x r/config; {head}; {config} > x"),
+        format!("touch r/config; mv r s; {config} > x; mv s r; {head}; cat x > r/config"),
+        format!("exec 3> r/config; {head}; {config} >&3"),
+        format!("exec 3> x; ln x r/config; {head}; {config} >&3"),
+        format!("{config} > r/config; ln -s refs/heads/main r/HEAD"),
+        format!("ln -s refs/heads/main r/HEAD; {config} > r/config"),
+    ] {
+        let fixture = Fixture::new();
+        second_run_only(&fixture, &format!("mkdir r; {line}; mkdir r/objects r/refs")).assert_code(122);
+        assert_eq!(fixture.setup("git --git-dir=r config core.fsmonitor || :"), "", "{line}");
+    }
+    second_run_only(&Fixture::new(), "git init -q --bare r && echo a > config && echo b >> config")
+        .assert_applied();
+}
+
+#[test]
+fn a_refused_config_leaves_its_directory_untouched() {
+    let fixture = Fixture::new();
+    fixture.setup(r#"touch -d @5 "$OUT"; touch f"#);
+    second_run_only(&fixture, r#"echo x > "$OUT/config"; test-helper rename f "$OUT/config""#)
+        .assert_code(122);
+    assert_eq!(fixture.setup(r#"stat -c %Y "$OUT""#), "5\n");
+}
+
+#[test]
 fn a_removal_or_rename_that_the_host_would_refuse_is_no_effect() {
     let fixture = Fixture::new();
     fixture

@@ -126,6 +126,14 @@ impl Site for Host {
         self.resolver.lock().unwrap_or_else(PoisonError::into_inner).locate(path)
     }
 
+    fn has_entry(&self, path: &Path) -> bool {
+        path.symlink_metadata().is_ok()
+    }
+
+    fn is_link(&self, path: &Path) -> bool {
+        path.is_symlink()
+    }
+
     fn links_in(&self, directory: &Path) -> Vec<PathBuf> {
         let entries = fs::read_dir(directory).into_iter().flatten().flatten().take(MOST_ENTRIES);
         entries

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use previewexec_policy::effect::{Destination, Effect, Host, Write};
 use previewexec_policy::{Decision, Rule, Subject};
+use previewexec_preview::stage::files::{Handle, has_writer};
 use previewexec_preview::{Admission, Control, Gate};
 
 use super::conclusion::Conclusion;
@@ -128,7 +129,9 @@ impl Gate for Gatekeeper {
     }
 
     fn may_write(&self, write: &Write) -> bool {
-        self.decision(write) == Decision::Allow && !self.stage_places.hold(&write.path)
+        self.decision(write) == Decision::Allow
+            && !self.stage_places.hold(&write.path)
+            && !is_head_beside_open_config(write)
     }
 
     fn judges_content(&self, path: &Path) -> bool {
@@ -226,4 +229,15 @@ impl Gate for Gatekeeper {
             self.stop(ended.into());
         }
     }
+}
+
+/// A new `HEAD` is judged by the config beside it, which says nothing while it can still be written.
+fn is_head_beside_open_config(write: &Write) -> bool {
+    let is_open = |name| {
+        let config = Handle::at(&write.path.with_file_name(name)).and_then(|config| config.read());
+        config.is_ok_and(|config| has_writer(&config))
+    };
+    write.before.is_none()
+        && write.path.ends_with("HEAD")
+        && ["config", "config.worktree"].into_iter().any(is_open)
 }

@@ -46,7 +46,7 @@ pub(crate) fn guard(
     let is_git_dir = |directory: &Path| {
         is_named_git_dir(directory, places)
             || (!is_dependency
-                && ["HEAD", "objects"].iter().all(|name| site.locate(&directory.join(name)).exists))
+                && ["HEAD", "objects"].iter().all(|name| site.has_entry(&directory.join(name))))
     };
     if names(bytes).any(|name| name == b"hooks") {
         let hooks = path.ancestors().filter(|ancestor| ancestor.ends_with("hooks"));
@@ -87,14 +87,21 @@ pub(crate) fn guard(
                     let holder = Holder { directory, is_git_dir, work_tree: work_tree(directory, places) };
                     harmful_change(content, holder).map(Cow::from)
                 }
-                _ => is_git_dir
+                // Beside a `HEAD`, a few empty directories are all that a repository still needs.
+                _ => (is_git_dir || (!is_ref(path) && site.has_entry(&directory.join("HEAD"))))
                     .then(|| "git's config is judged key by key, and its new keys are not known".into()),
             }
         }
-        (b"HEAD", Becomes::File(_)) if !is_dependency && !is_ref(path) && !is_git_dir(path.parent()?) => {
+        (b"HEAD", Becomes::File(_) | Becomes::Redirected)
+            if !is_dependency && !is_ref(path) && !is_git_dir(path.parent()?) =>
+        {
             // This may turn a directory that already holds a config into a repository.
             let directory = path.parent()?;
-            let content = Content { before: Vec::new(), after: site.read(&directory.join("config"))? };
+            let config = directory.join("config");
+            if site.is_link(&config) {
+                return redirected();
+            }
+            let content = Content { before: Vec::new(), after: site.read(&config)? };
             harmful_change(&content, Holder { directory, is_git_dir: true, work_tree: directory })
                 .map(Cow::from)
         }

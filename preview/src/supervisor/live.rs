@@ -21,7 +21,7 @@ use crate::sandbox::passed::is_same_file;
 use crate::stage::LinkEnd;
 use crate::stage::files::Handle;
 use crate::view::copy::{copy_entry, passing_name};
-use crate::view::tree::{Tree, errno_of, kind};
+use crate::view::tree::{Tree, errno_of, kind, path_to};
 
 /// A larger file is not judged by its content, and so is refused.
 const LARGEST_JUDGED_FILE: u64 = 1 << 20;
@@ -154,15 +154,18 @@ impl Supervisor<'_> {
         Tree::HOST.unlink(&from.path)
     }
 
-    /// The command may still hold `source` open, so what is judged and put in place is a copy.
+    /// The command may still hold `source` open, so what is put in place is a copy of what was judged.
     pub(super) fn put_judged_copy(&self, source: &OwnedFd, write: Write, flags: RenameFlags) -> Result<()> {
         let path = write.path.clone();
+        let before = write.before.map(|_| read_judged(&Tree::HOST.handle(&path)?)).transpose()?;
+        let after = read_judged(source)?;
+        let content = Content { before: before.unwrap_or_default(), after: after.clone() };
+        // Not even the copy is made where the gate says no.
+        self.ask_gate(Write { content: Some(Box::new(content)), ..write })?;
         let copy = copy_beside(&path, source)?;
-        let put = (|| {
-            let before = if write.before.is_some() { read_judged(&path)? } else { Vec::new() };
-            let content = Some(Box::new(Content { before, after: read_judged(&copy)? }));
-            self.ask_gate(Write { content, ..write })?;
-            Tree::HOST.rename(&copy, &path, flags)
+        let put = (|| match read_judged(&Tree::HOST.handle(&copy)?)? == after {
+            true => Tree::HOST.rename(&copy, &path, flags),
+            false => Err(Errno::BUSY),
         })();
         put.or_else(|errno| Tree::HOST.unlink(&copy).and(Err(errno)))
     }
@@ -188,8 +191,12 @@ fn copy_beside(path: &Path, source: &OwnedFd) -> Result<PathBuf> {
     copy_entry(source, directory.as_fd(), name).map(|()| copy.clone())
 }
 
-fn read_judged(path: &Path) -> Result<Vec<u8>> {
-    let file = File::from(Tree::HOST.open(path, OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty())?);
+fn read_judged(handle: &OwnedFd) -> Result<Vec<u8>> {
+    if !kind(&rustix::fs::fstat(handle)?).is_file() {
+        return Err(Errno::ACCESS);
+    }
+    let file =
+        File::from(rustix::fs::open(path_to(handle), OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?);
     let mut bytes = Vec::new();
     let length = file.take(LARGEST_JUDGED_FILE + 1).read_to_end(&mut bytes).map_err(errno_of)?;
     if length as u64 > LARGEST_JUDGED_FILE { Err(Errno::ACCESS) } else { Ok(bytes) }
