@@ -84,3 +84,13 @@ print(glob.glob('/proc/[0-9]*'))";
     assert_eq!(run.assert_code(0).stdout, "['/proc/1']\n");
     assert!(fixture.exists("made"));
 }
+
+#[test]
+fn a_call_waits_for_the_namespaces_of_earlier_ones_to_be_freed() {
+    let fixture = Fixture::new();
+    let limit_reached_thrice =
+        ["strace", "-o", "../trace", "-e", "trace=clone", "-e", "inject=clone:error=ENOSPC:when=1..3"];
+    fixture.shell("touch f").through(limit_reached_thrice).run().assert_applied();
+    assert_eq!(fixture.read("../trace").matches("ENOSPC").count(), 3);
+    assert!(fixture.exists("f"));
+}
