@@ -18,7 +18,7 @@ fn meanwhile(fixture: &Fixture, line: &str, host: &str) -> Run {
 const GIVEN: &str = "mkdir -p d/sub other; echo old | tee f d/f d/sub/f other/f";
 
 /// What the run does, what the host does, and the path that is named.
-const CONFLICTS: [(&str, &str, &str); 17] = [
+const CONFLICTS: [(&str, &str, &str); 21] = [
     ("echo run >> f", "echo host >> f", "f"),
     ("echo run > f", "cp -p f ../t; echo odd > f; touch -r ../t f", "f"),
     ("echo run >> f", "mv other/f f", "f"),
@@ -27,6 +27,10 @@ const CONFLICTS: [(&str, &str, &str); 17] = [
     ("chmod 600 f", "echo host >> f", "f"),
     ("rm f", "echo host >> f", "f"),
     ("mv f g", "echo host >> f", "f"),
+    ("mv f g", "mv f h", "f"),
+    ("mv f other/g", "rm f", "f"),
+    ("mv d e", "mv d moved", "d"),
+    ("mv d e; touch e/new", "rm -r d", "d"),
     ("echo run > new", "echo host > new", "new"),
     ("mkdir new; echo run > new/f", "mkdir new; echo host > new/f", "new/f"),
     ("rm -r d", "echo host >> d/sub/f", "d/sub/f"),
@@ -70,6 +74,8 @@ fn changes_that_do_not_collide_both_stay() {
         ("chmod 700 d", "touch d/new"),
         ("echo same > f; echo same > new", "echo same > f; echo same > new"),
         ("rm -rf f d", "rm -rf f d"),
+        ("mv f g", "test -e g || mv f g"),
+        ("mv d e", "test -e e || mv d e"),
         ("mkdir -p new/in; touch new/in/run", "mkdir -p new/in; touch new/in/host"),
         (": >> f; cat d/f", "echo host | tee -a f d/f"),
         (": >> f", "rm f"),
@@ -201,4 +207,40 @@ fn a_host_reader_sees_an_edit_but_not_a_replacement() {
         reader.read_to_string(&mut seen).unwrap();
         assert_eq!(seen, expected);
     }
+}
+
+#[test]
+fn a_database_that_the_host_has_open_loses_no_row() {
+    let fixture = Fixture::new();
+    fixture.write(
+        "host.py",
+        r#"
+import sqlite3, subprocess
+def elsewhere(wrapper, sql):
+    program = f"import sqlite3; c = sqlite3.connect('db'); print(c.execute({sql!r}).fetchall()); c.commit(); c.close()"
+    return subprocess.run([*wrapper, "python3", "-c", program], capture_output=True, text=True)
+host = sqlite3.connect("db", isolation_level=None)
+host.executescript("pragma journal_mode=wal; create table t(x); insert into t values(1)")
+for sql in "select * from t", "insert into t values(0)":
+    run = elsewhere(["previewexec", "--"], sql)
+    print(run.returncode, "use --live" in run.stderr)
+print(elsewhere(["previewexec", "--live", "--"], "insert into t values(2)").returncode)
+host.execute("insert into t values(3)")
+print(elsewhere([], "select * from t").stdout, end="")"#,
+    );
+    assert_eq!(fixture.setup("python3 host.py"), "123 True\n123 True\n0\n[(1,), (2,), (3,)]\n");
+}
+
+#[test]
+fn a_locked_file_is_neither_changed_nor_undone_unless_the_lock_is_the_callers() {
+    let fixture = Disk::Home.with(GIVEN);
+    fixture.setup("flock f previewexec -c 'echo run >> f'");
+    let holder = File::open(fixture.path("f")).unwrap();
+    holder.lock().unwrap();
+    for line in ["echo more >> f", "sed -i s/old/x/ f", "rm f"] {
+        fixture.sh(line).assert_conflict("f").assert_stderr_has("locked by another process");
+    }
+    fixture.cli(["undo"]).assert_code(123);
+    fixture.sh(": >> f; mv f g").assert_applied();
+    assert_eq!(fixture.read("g"), "old\nrun\n");
 }

@@ -3,7 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use previewexec_preview::stage::files::{Handle, Properties, Status, same_content};
+use previewexec_policy::effect::FileType;
+use previewexec_preview::stage::files::{Handle, Properties, Status, is_locked, same_content};
 
 use super::baseline::Baseline;
 use super::survey::survey;
@@ -35,6 +36,8 @@ pub enum Reason {
     Open,
     #[error("is locked by another git process")]
     Locked,
+    #[error("is locked by another process, which a preview cannot wait for; end that, or use --live")]
+    Held,
     #[error("has a file system mounted on it")]
     Mounted,
 }
@@ -56,6 +59,12 @@ pub(super) fn are_identical(a: &Handle, b: &Handle) -> io::Result<bool> {
     let (a_status, b_status) = (a.status()?, b.status()?);
     Ok(same_content((a, &a_status), (b, &b_status))?
         && Properties::between((&a_status, &a.attributes()?), (&b_status, &b.attributes()?)).is_only_times())
+}
+
+/// The holder of a lock counts on the file staying as it is. SQLite, for one, takes the absence of locks to
+/// mean that it is alone, and then deletes a log that the host is still writing.
+pub(super) fn is_held(entry: &Handle, status: &Status) -> bool {
+    status.kind == FileType::File && entry.read().is_ok_and(is_locked)
 }
 
 /// Looks through a tree that is about to be removed. Returns the bytes that it takes up, and the

@@ -11,7 +11,7 @@ use previewexec_preview::stage::files::{At, Handle, Properties, Status, has_writ
 use previewexec_preview::stage::{Notices, Timestamp};
 
 use super::baseline::{Baseline, Restored};
-use super::conflict::{Conflict, Conflicts, Reason, are_identical, examine_tree};
+use super::conflict::{Conflict, Conflicts, Reason, are_identical, examine_tree, is_held};
 use super::meter::{Meter, Progress};
 use super::places::{Places, is_near, stored_name};
 use super::plan::{Action, Graft, Overwrite, Plan, Set, Source, Step, Swap, Within};
@@ -264,6 +264,9 @@ impl Reverser<'_> {
         self.plan.bytes += bytes;
 
         let follows_rename = || self.run.plan.grafts.iter().any(|graft| graft.landed.step == index);
+        if is_held(&found, &status) && !follows_rename() {
+            return conflict(Reason::Held);
+        }
         if let Some(stored) = stored.filter(|_| status.kind == FileType::File)
             && found.read().is_ok_and(|file| has_writer(&file))
             && !follows_rename()
@@ -289,6 +292,9 @@ impl Reverser<'_> {
         let (now, bytes) = fingerprint(found, path)?;
         if now != done.new.fingerprint || found.status()?.is_linked() {
             return Ok(Err(Conflict { path: path.to_owned(), reason: Reason::Changed }));
+        }
+        if is_held(found, &found.status()?) {
+            return Ok(Err(Conflict { path: path.to_owned(), reason: Reason::Held }));
         }
         self.stored(index)?;
         self.plan.bytes += bytes;

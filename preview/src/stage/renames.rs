@@ -35,9 +35,13 @@ impl Scanner<'_> {
         let mut proposed = Vec::new();
         // The deepest come first, so that a file's own rename beats that of its directory.
         for (to, from) in origins(&self.stage.renames).iter().rev() {
-            if let Some((id, origin)) = self.changes.find(to).zip(self.changes.find(from))
-                && self.may_pair(id, origin)
-            {
+            let Some((id, origin)) = self.changes.find(to).zip(self.changes.find(from)) else { continue };
+            if self.is_lost_origin(id, origin, from) {
+                let kind = self.changes[id].after;
+                let lost = self.changes.entry_mut(origin);
+                (lost.before, lost.change, lost.is_moved) = (kind, Change::Replaced, true);
+                self.changes.entry_mut(id).origin = Some(origin);
+            } else if self.may_pair(id, origin) {
                 let modified =
                     |path: &Path| Some(Handle::at(path).and_then(|entry| entry.status()).ok()?.modified);
                 let is_doubtful = self.changes[id].after != Some(FileType::Directory)
@@ -55,6 +59,14 @@ impl Scanner<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Whether the host has since removed or renamed what the command renamed. The apply must know.
+    fn is_lost_origin(&self, id: EntryId, origin: EntryId, from: &Path) -> bool {
+        let (new, old) = (&self.changes[id], &self.changes[origin]);
+        (new.change == Change::Replaced && new.after.is_some())
+            && (old.before.is_none() && old.after.is_none() && old.inode != 0)
+            && self.stage.touches.get(from).is_some_and(|touch| touch.existed)
     }
 
     fn may_pair(&self, id: EntryId, origin: EntryId) -> bool {

@@ -10,7 +10,7 @@ use rustix::fs::{Access, AtFlags, accessat};
 use rustix::process::{getegid, getgroups};
 
 use super::{Parent, Planner};
-use crate::apply::conflict::{Reason, are_identical, examine_tree};
+use crate::apply::conflict::{Reason, are_identical, examine_tree, is_held};
 use crate::apply::git_index::{self, is_in_git_directory};
 use crate::apply::places::{is_near, is_own};
 use crate::apply::plan::{Action, Overwrite, Set, Source, Step, Swap};
@@ -96,6 +96,18 @@ impl Planner<'_, '_> {
                 self.conflict(if entry.before.is_none() { Reason::Created } else { Reason::Changed });
             }
             return Ok(());
+        }
+
+        if entry.change == Change::Replaced && !entry.is_moved {
+            // A cache's conflicts are dropped one by one, and must not leave a database without its log.
+            let is_cached_log = entry.after.is_none()
+                && status.kind == FileType::File
+                && (self.options.is_cache)(&self.path)
+                && host.read().is_ok_and(|file| has_writer(&file));
+            if is_cached_log || is_held(host, status) {
+                self.conflict(Reason::Held);
+                return Ok(());
+            }
         }
 
         match self.changes.new_properties(id) {

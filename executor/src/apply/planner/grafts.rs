@@ -23,9 +23,16 @@ impl Planner<'_, '_> {
                 is_grafted[id as usize] = true;
                 continue;
             }
-            let Some(removed) = self.within_step(origin) else { continue };
             self.path = changes.path(origin);
-            let Some(host) = if_present(Handle::at(&self.path))? else { continue };
+            let Some(host) = if_present(Handle::at(&self.path))? else {
+                // It would bring back what someone has deleted, or double what they have moved.
+                if self.within_step(id).is_some() && !(self.options.is_cache)(&self.path) {
+                    self.conflicts.add(&self.path, Reason::Deleted);
+                }
+                is_grafted[id as usize] = true;
+                continue;
+            };
+            let Some(removed) = self.within_step(origin) else { continue };
             let mount = host.status()?.mount;
             let landed = self.within_step(id).filter(|landed| {
                 let step = &self.result.plan.steps[landed.step];

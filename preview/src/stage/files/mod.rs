@@ -3,6 +3,7 @@
 
 mod content;
 mod handle;
+mod locks;
 mod properties;
 mod status;
 
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 pub use content::{for_each_block, same_content};
 pub use handle::{Handle, Listed};
+pub use locks::is_locked;
 pub use properties::{Attributes, Properties};
 pub use status::Status;
 
