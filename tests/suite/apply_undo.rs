@@ -91,7 +91,28 @@ fn a_commit_is_undone_although_git_has_refreshed_its_index() {
     fixture.setup("cp .git/index ../index; git status; ! cmp -s .git/index ../index");
     fixture.sh("git update-index --force-write-index").assert_applied();
     fixture.cli(["undo"]).assert_code(0);
-    assert_eq!(fixture.setup("git status --short; git log --format=%s; git fsck 2>&1"), "first\n");
+    assert_eq!(
+        fixture.setup("git status --short; git log --format=%s; git fsck --no-dangling 2>&1"),
+        "first\n"
+    );
+}
+
+#[test]
+fn objects_that_later_work_rests_on_outlast_an_undo() {
+    for (line, later) in [
+        ("echo new >> f; git commit -qam second", "git branch kept"),
+        ("echo new >> f; git commit -qam second; git repack -qd", "git branch kept"),
+        ("echo new >> f; git add f", "cd ../linked; echo new >> f; git commit -qam second; git branch kept"),
+    ] {
+        let fixture = Disk::Home.with(
+            "git init -q; echo old > f; git add f; git commit -qm first; git worktree add -q ../linked",
+        );
+        fixture.sh(line).assert_applied();
+        fixture.setup(later);
+        fixture.cli(["undo"]).assert_code(0);
+        let shown = "git status --short; git log --format=%s; git show kept:f; git fsck --no-dangling 2>&1";
+        assert_eq!(fixture.setup(shown), "first\nold\nnew\n", "{line}");
+    }
 }
 
 #[test]

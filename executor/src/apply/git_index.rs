@@ -24,6 +24,30 @@ pub fn is_index(path: &Path) -> bool {
     path.as_os_str().as_encoded_bytes().ends_with(b"/index") && is_in_git_directory(path)
 }
 
+/// An object's name is its content, however that is compressed.
+pub fn is_loose_object(path: &Path) -> bool {
+    is_hex(path) && path.parent().is_some_and(is_fan_directory)
+}
+
+/// A loose object, a directory of them, or a file of a pack.
+pub fn holds_objects(path: &Path) -> bool {
+    let is_pack = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"pack-"))
+        && path.parent().is_some_and(|parent| parent.ends_with("objects/pack"))
+        && is_in_git_directory(path);
+    is_pack || is_loose_object(path) || is_fan_directory(path)
+}
+
+fn is_fan_directory(path: &Path) -> bool {
+    is_hex(path)
+        && path.file_name().is_some_and(|name| name.len() == 2)
+        && path.parent().is_some_and(|parent| parent.ends_with("objects"))
+        && is_in_git_directory(path)
+}
+
+fn is_hex(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().iter().all(u8::is_ascii_hexdigit))
+}
+
 /// Sums up what an index has staged. `None` if the file is no index.
 pub fn digest_of(file: &Handle) -> Option<u64> {
     let mut bytes = Vec::new();

@@ -12,6 +12,7 @@ use previewexec_preview::stage::{Notices, Timestamp};
 
 use super::baseline::{Baseline, Restored};
 use super::conflict::{Conflict, Conflicts, Reason, are_identical, examine_tree, is_held};
+use super::git_index::holds_objects;
 use super::meter::{Meter, Progress};
 use super::places::{Places, is_near, stored_name};
 use super::plan::{Action, Graft, Overwrite, Plan, Set, Source, Step, Swap, Within};
@@ -163,6 +164,16 @@ impl Reverser<'_> {
         // Steps do not overlap, and a directory's own comes after those in it, so the order can stay.
         for (index, step) in done.steps.iter().enumerate() {
             let (directory, path) = (&done.directories[step.directory as usize].path, done.path(index));
+            // A later branch, or a commit in another worktree, may rest on the objects that the run added.
+            let only_adds = match &step.action {
+                Action::Swap(swap) => swap.old.is_none(),
+                Action::Set(set) => set.new.is_only_times(),
+                Action::Overwrite(_) => false,
+            };
+            if only_adds && holds_objects(&path) {
+                meter.advance(1);
+                continue;
+            }
             if open.as_ref().is_none_or(|(open, _)| *open != step.directory) {
                 open = Some((
                     step.directory,

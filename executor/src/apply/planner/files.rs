@@ -11,7 +11,7 @@ use rustix::process::{getegid, getgroups};
 
 use super::{Parent, Planner};
 use crate::apply::conflict::{Reason, are_identical, examine_tree, is_held};
-use crate::apply::git_index::{self, is_in_git_directory};
+use crate::apply::git_index::{self, is_in_git_directory, is_loose_object};
 use crate::apply::places::{is_near, is_own};
 use crate::apply::plan::{Action, Overwrite, Set, Source, Step, Swap};
 use crate::apply::survey::mark;
@@ -92,7 +92,7 @@ impl Planner<'_, '_> {
             }
         }
         if host_changed {
-            if entry.after.is_none() || !(are_identical(&staged()?, host)? || self.is_git_object()) {
+            if entry.after.is_none() || !(are_identical(&staged()?, host)? || is_loose_object(&self.path)) {
                 self.conflict(if entry.before.is_none() { Reason::Created } else { Reason::Changed });
             }
             return Ok(());
@@ -131,14 +131,6 @@ impl Planner<'_, '_> {
             (Some(_), Some(_)) if theirs == first => Winner::Run,
             _ => Winner::Neither,
         }
-    }
-
-    /// An object's name is its content, however that is compressed.
-    fn is_git_object(&self) -> bool {
-        let is_hex = |name: &std::ffi::OsStr| name.as_encoded_bytes().iter().all(u8::is_ascii_hexdigit);
-        let names: Vec<_> = self.path.iter().rev().take(3).collect();
-        is_in_git_directory(&self.path)
-            && matches!(names[..], [rest, fan, objects] if objects == "objects" && is_hex(fan) && is_hex(rest))
     }
 
     /// A git process that holds `NAME.lock` has read the old file, and will rename its own over ours.
