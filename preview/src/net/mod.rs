@@ -90,6 +90,8 @@ pub(crate) struct Network {
     listened: Mutex<HashSet<SocketAddr>>,
     /// Loopback ports that the command tried before it listened there, if it ever did.
     unanswered: Mutex<HashSet<u16>>,
+    /// What the gate is being asked about. The question may end the run before it returns.
+    undecided: Mutex<Vec<Destination>>,
 }
 
 impl Network {
@@ -119,6 +121,7 @@ impl Network {
             routes: OnceLock::new(),
             listened: Mutex::default(),
             unanswered: Mutex::default(),
+            undecided: Mutex::default(),
         })
     }
 
@@ -192,6 +195,9 @@ impl Network {
             let detail = "a server stopped reading, so the last bytes that the command sent did not reach it";
             self.shared.record.distort("unsent-bytes", detail);
         }
+        for destination in lock(&self.undecided).drain(..) {
+            self.shared.record.add(Event::Refused(destination));
+        }
         let mut unanswered = std::mem::take(&mut *lock(&self.unanswered));
         for address in lock(&self.listened).iter() {
             unanswered.remove(&address.port());
@@ -261,7 +267,13 @@ impl Network {
 
     /// Returns the address to which the policy pins the destination, if it does.
     fn ask(&self, destination: &Destination) -> Result<Option<std::net::IpAddr>, Errno> {
-        match self.shared.gate.may_connect(destination, &self.run) {
+        lock(&self.undecided).push(destination.clone());
+        let admission = self.shared.gate.may_connect(destination, &self.run);
+        let mut undecided = lock(&self.undecided);
+        if let Some(index) = undecided.iter().position(|asked| asked == destination) {
+            undecided.swap_remove(index);
+        }
+        match admission {
             Admission::Dial => Ok(None),
             Admission::DialPinned(address) => Ok(Some(address)),
             Admission::Refuse => {

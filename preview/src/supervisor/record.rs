@@ -24,6 +24,8 @@ struct Entries {
     attempts: Vec<Attempt>,
     /// Keyed hashes, so that a million paths are not kept twice.
     seen: HashSet<u64>,
+    /// What the gate is being asked about.
+    undecided: Vec<Effect>,
     distortions: Vec<Distortion>,
     staged: usize,
     last_new: Instant,
@@ -34,6 +36,7 @@ impl Record {
         let entries = Entries {
             attempts: Vec::new(),
             seen: HashSet::new(),
+            undecided: Vec::new(),
             distortions: Vec::new(),
             staged: 0,
             last_new: Instant::now(),
@@ -48,6 +51,19 @@ impl Record {
             entries.attempts.push(Attempt { effect: effect(), refused });
             self.grew(&mut entries);
         }
+    }
+
+    /// Adds an effect once `allows` has answered. The question may end the run before it returns, and
+    /// then the effect counts as refused.
+    pub(super) fn add_asking(&self, key: impl Hash, effect: Effect, allows: impl FnOnce() -> bool) -> bool {
+        locked(&self.entries).undecided.push(effect.clone());
+        let is_allowed = allows();
+        self.add(key, !is_allowed, || effect.clone());
+        let undecided = &mut locked(&self.entries).undecided;
+        if let Some(index) = undecided.iter().position(|asked| *asked == effect) {
+            undecided.swap_remove(index);
+        }
+        is_allowed
     }
 
     /// Counts a path that is changed in the stage.
@@ -81,6 +97,11 @@ impl Record {
     pub(super) fn take(&self) -> (Vec<Attempt>, Vec<Distortion>) {
         let mut entries = locked(&self.entries);
         entries.seen = HashSet::new();
+        for effect in std::mem::take(&mut entries.undecided) {
+            if !entries.attempts.iter().any(|attempt| attempt.effect == effect) {
+                entries.attempts.push(Attempt { effect, refused: true });
+            }
+        }
         (std::mem::take(&mut entries.attempts), std::mem::take(&mut entries.distortions))
     }
 }

@@ -147,12 +147,13 @@ impl Supervisor<'_> {
         }
         let (gate, record, control) = (Arc::clone(&self.gate), self.record.clone(), self.control.clone());
         self.held.later(caller, move || {
-            let refused = !gate.may_use_socket(&path, &control);
-            record.add(("socket", &path), refused, || Effect::ConnectSocket {
-                path: path.clone(),
-                via: target.via,
-            });
-            if refused { Err(Errno::ACCESS) } else { connect(handle) }
+            let effect = Effect::ConnectSocket { path: path.clone(), via: target.via };
+            let allows = || gate.may_use_socket(&path, &control);
+            if record.add_asking(("socket", &path), effect, allows) {
+                connect(handle)
+            } else {
+                Err(Errno::ACCESS)
+            }
         })
     }
 
