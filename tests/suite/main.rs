@@ -8,6 +8,7 @@ mod apply_parallel;
 mod apply_random;
 mod apply_undo;
 mod bad_input;
+mod docs;
 mod doctor;
 mod escape;
 mod fleet;

@@ -87,16 +87,3 @@ fn a_chosen_file_takes_the_projects_place_and_needs_no_trust() {
     assert_answer(&check("--read", "users"), "deny");
     assert_answer(&check("--write", "conf/p.toml"), "escalate");
 }
-
-#[test]
-fn every_example_in_the_manual_is_a_valid_policy() {
-    let manual = std::fs::read_to_string(repository().join("docs/policy.md")).unwrap();
-    let examples: Vec<&str> =
-        manual.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
-    assert!(examples.len() > 3);
-    let fixture = Fixture::new();
-    for example in examples {
-        fixture.policy(example);
-        assert_check(&fixture, "--read", "/etc/passwd", "allow");
-    }
-}
