@@ -55,3 +55,11 @@ fn a_wrong_guess_loses_no_input() {
     running.finish().assert_code(125).assert_stderr_has("not run again").assert_stderr_has("hint:");
     assert_eq!(fixture.read("f"), "file\nwaiting\n");
 }
+
+#[test]
+fn the_loopback_works_on_the_fast_route_too() {
+    let talk = "import socket; server = socket.create_server(('127.0.0.1', 0)); \
+                socket.create_connection(server.getsockname()); print('connected')";
+    let fixture = with_impostor("ls", &format!("python3 -B -c \"{talk}\""));
+    assert_eq!(fixture.sh("ls").assert_code(0).assert_stdout("connected\n").report()["route"], "fast");
+}

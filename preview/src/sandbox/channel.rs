@@ -58,6 +58,8 @@ pub(crate) enum Request {
     Detach(OsString),
     /// Drop what the overlay at this root has cached, since its upper layer was changed directly.
     Forget(OsString),
+    /// Comes with the network namespace.
+    BringUpLoopback,
     /// Comes with the network namespace, and is answered with the socket.
     Socket {
         family: u16,

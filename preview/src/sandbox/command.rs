@@ -19,7 +19,7 @@ use super::init::Start;
 use super::passed::Passed;
 use super::{filter, retry_while_namespaces_drain};
 use crate::observed::During;
-use crate::{SetupError, Spec, Step, sys};
+use crate::{Route, SetupError, Spec, Step, sys};
 
 /// What a root caller keeps: its power over files and over the sandbox's own processes and ports.
 pub(crate) const ROOT_CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
@@ -50,7 +50,10 @@ fn confine(
     // The network and the filter are made here so that they overlap with init's mounts.
     retry_while_namespaces_drain(|| Ok(nix::sched::unshare(CloneFlags::CLONE_NEWNET)?))
         .during(Step::Namespaces)?;
-    crate::net::bring_up().during(Step::Network)?;
+    // A reader seldom needs the loopback, so on the fast route it waits for the first socket call.
+    if spec.route != Route::Fast {
+        crate::net::bring_up().during(Step::Network)?;
+    }
     let network =
         rustix::fs::open(c"/proc/self/ns/net", OFlags::CLOEXEC, Mode::empty()).during(Step::Network)?;
     let abi = sys::landlock::landlock_abi().during(Step::Landlock)?;

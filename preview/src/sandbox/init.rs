@@ -153,6 +153,9 @@ impl Init<'_> {
             Request::Cover(cover) => self.mounts.cover(&cover),
             Request::Detach(path) => self.mounts.detach(path.as_ref()),
             Request::Forget(root) => self.mounts.forget(root.as_ref()),
+            Request::BringUpLoopback => {
+                enter(network).and_then(|()| crate::net::bring_up()).during(Step::Network)
+            }
             Request::Socket { family, kind, protocol } => make_socket(network, family, kind, protocol)
                 .map(|made| socket = Some(made))
                 .during(Step::Network),
@@ -183,8 +186,12 @@ impl Init<'_> {
     }
 }
 
+fn enter(network: Option<&OwnedFd>) -> io::Result<()> {
+    Ok(nix::sched::setns(network.ok_or(Errno::EBADF)?, CloneFlags::CLONE_NEWNET)?)
+}
+
 fn make_socket(network: Option<&OwnedFd>, family: u16, kind: u32, protocol: u32) -> io::Result<OwnedFd> {
-    nix::sched::setns(network.ok_or(Errno::EBADF)?, CloneFlags::CLONE_NEWNET)?;
+    enter(network)?;
     let protocol = protocol.try_into().ok().map(Protocol::from_raw);
     let (family, kind) = (AddressFamily::from_raw(family), SocketType::from_raw(kind));
     Ok(rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, protocol)?)

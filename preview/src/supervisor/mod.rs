@@ -34,7 +34,8 @@ use self::opens::OpeningFifos;
 use self::perform::AsCaller;
 use self::record::Record;
 use self::resolve::{Resolver, Target};
-use crate::net::{Inside, Network};
+use self::sockets::InnerSockets;
+use crate::net::Network;
 use crate::sandbox::Sandbox;
 use crate::sandbox::channel::Whom;
 use crate::sandbox::passed::Passed;
@@ -53,7 +54,7 @@ struct Supervisor<'a> {
     held: Held,
     record: Record,
     resolver: Resolver,
-    inner_sockets: Arc<dyn Inside>,
+    inner_sockets: Arc<InnerSockets>,
     network: Option<Arc<Network>>,
     /// Handles on the Unix sockets that a live run has bound on the host.
     own_sockets: Vec<OwnedFd>,
