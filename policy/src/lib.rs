@@ -27,7 +27,7 @@ mod tests;
 pub use check::{BYTECODE_DIRECTORY, Decision, Ground, Hiding, Ruling, Subject, Verdict, check};
 pub use defaults::variables::QUIET_VARIABLES;
 pub use file::{Limits, PolicyError, PolicyFile, Table, amend};
-pub use permissions::Permissions;
+pub use permissions::{Permissions, is_inherited};
 pub use places::{Location, Places, Site, TempOwner};
 pub use policy::{Imported, MAIN_AGENT, Policy};
 pub use rules::{List, Rule, RuleSet};

@@ -7,8 +7,16 @@ use crate::defaults::caches::follow;
 use crate::file::AgentTable;
 use crate::pattern::PathPattern;
 use crate::policy::reason;
-use crate::rules::{Item, Pattern};
+use crate::rules::{Entry, Item, Pattern};
 use crate::{BadValue, List, MAIN_AGENT, Policy, Rule, RuleSet, Subject};
+
+/// How the words of a rule start once an agent has it from another.
+const INHERITED: &str = "inherited from ";
+
+/// Whether the rule of a ruling is one that the agent has only from an agent above it.
+pub fn is_inherited(rule: &str) -> bool {
+    rule.starts_with(INHERITED)
+}
 
 /// The built-in modes, from the narrowest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -182,8 +190,15 @@ impl Permissions {
             return self;
         }
         let own = Arc::make_mut(&mut self.own);
-        own.declared.list_mut(List::Read).extend_from_slice(other.own.declared.list(List::Read));
-        own.given.list_mut(List::Read).extend_from_slice(other.own.given.list(List::Read));
+        let inherit = |entry: &Entry| match is_inherited(&entry.reason) {
+            true => entry.clone(),
+            false => Entry {
+                pattern: entry.pattern.clone(),
+                reason: format!("{INHERITED}agent \"{}\": {}", other.agent, entry.reason).into(),
+            },
+        };
+        own.declared.list_mut(List::Read).extend(other.own.declared.list(List::Read).iter().map(inherit));
+        own.given.list_mut(List::Read).extend(other.own.given.list(List::Read).iter().map(inherit));
         self
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use previewexec_policy::authority::Actor;
+use previewexec_policy::is_inherited;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -31,7 +32,8 @@ pub struct Receipt {
     pub lease: Option<String>,
     /// The person who made the call, if one did.
     pub person: Option<String>,
-    /// Its report, with only the first hundred effects that changed something, left the machine or were not allowed.
+    /// Its report, with only the first hundred effects that were not allowed, used an inherited rule,
+    /// changed something or left the machine.
     #[serde(flatten)]
     pub report: Report,
     /// How many such effects are left out.
@@ -63,8 +65,9 @@ impl Fleet {
         let with = |allowed| {
             report.effects.iter().filter(move |effect| (effect.decision == Decision::Allow) == allowed)
         };
-        let notable =
-            || with(false).chain(with(true).filter(|effect| !matches!(effect.kind, Kind::Read | Kind::Exec)));
+        let is_routine =
+            |effect: &Effect| matches!(effect.kind, Kind::Read | Kind::Exec) && !is_inherited(&effect.rule);
+        let notable = || with(false).chain(with(true).filter(|effect| !is_routine(effect)));
         let keep = |effect: &Effect| Effect { argv: abridged(&effect.argv), ..effect.clone() };
         let kept = Report {
             id: report.id.clone(),
@@ -97,6 +100,13 @@ impl Fleet {
             omitted: omitted + notable().count() - kept.effects.len(),
             report: kept,
         })
+    }
+
+    /// Brings a run's receipt up to date, if it has one yet.
+    pub(crate) fn amend_receipt(&self, run: &str, amend: impl FnOnce(&mut Report)) -> Result<()> {
+        let Some(mut receipt) = self.receipt(run)? else { return Ok(()) };
+        amend(&mut receipt.report);
+        self.record(&receipt.report, receipt.omitted, Duration::from_millis(receipt.milliseconds))
     }
 
     /// The newest receipts that the caller may see, newest first.

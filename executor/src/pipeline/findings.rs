@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::path::PathBuf;
 
 use previewexec_policy::effect::{Effect, WriteKind};
-use previewexec_policy::{Decision, Ground, Permissions, Ruling, Verdict, check};
+use previewexec_policy::{Decision, Ground, Permissions, Ruling, Verdict, check, is_inherited};
 use previewexec_preview::Attempt;
 use previewexec_preview::stage::{Changes, ScanOptions, Stage};
 
@@ -58,7 +58,8 @@ pub(super) struct Tally {
     /// Applying the stage would give all of that.
     pub stage_suffices: bool,
     pub staged_writes: usize,
-    /// For the receipt: the first effects that were not allowed, changed a file or used the network.
+    /// For the receipt: the first effects that were not allowed, used an inherited rule, changed a
+    /// file or used the network.
     pub notable: Vec<report::Effect>,
     pub omitted: usize,
 }
@@ -103,20 +104,21 @@ impl Findings {
 
     pub fn tally(&self) -> Tally {
         let (mut verdict, mut stage_suffices, mut staged_writes) = (Decision::Allow, true, 0);
-        let (mut escalated, mut flagged, mut allowed) = (Vec::new(), Vec::new(), Vec::new());
+        let mut escalated = Vec::new();
+        let (mut flagged, mut inherited, mut allowed) = (Vec::new(), Vec::new(), Vec::new());
         let mut notable_count = 0;
         let mut whole_tree = WholeTree::default();
         for judged in self.judged() {
             let is_allowed = judged.ruling.decision == Decision::Allow;
-            let is_routine =
-                matches!(*judged.effect, Effect::Read { .. } | Effect::Exec { .. }) && is_allowed;
-            if is_routine {
-                continue;
-            }
+            let list = match *judged.effect {
+                _ if !is_allowed => &mut flagged,
+                Effect::Read { .. } if is_inherited(&judged.ruling.rule) => &mut inherited,
+                Effect::Read { .. } | Effect::Exec { .. } => continue,
+                _ => &mut allowed,
+            };
             staged_writes += usize::from(judged.is_staged);
             if judged.is_listed() {
                 notable_count += 1;
-                let list = if is_allowed { &mut allowed } else { &mut flagged };
                 list.extend((list.len() < RECEIPT_EFFECTS).then(|| judged.to_report()));
             }
             let own_verdict = judged.verdict();
@@ -128,7 +130,8 @@ impl Findings {
                 }
             }
         }
-        let notable: Vec<_> = flagged.into_iter().chain(allowed).take(RECEIPT_EFFECTS).collect();
+        let notable: Vec<_> =
+            flagged.into_iter().chain(inherited).chain(allowed).take(RECEIPT_EFFECTS).collect();
         let omitted = notable_count - notable.len();
         Tally { verdict, escalated, stage_suffices, staged_writes, notable, omitted }
     }

@@ -83,10 +83,13 @@ impl Run {
                 Pass::Live
             }
         };
+        // The fast route sees no reads, and the receipt has to name the inherited ones.
+        let may_be_fast = || {
+            call.program.suits_fast_route(&self.job.context, &permissions)
+                && !permissions.inherits_hidden_reads()
+        };
         let finished = match pass {
-            Pass::Preview if call.program.suits_fast_route(&self.job.context, &permissions) => {
-                self.try_fast_route(call, sandbox)?
-            }
+            Pass::Preview if may_be_fast() => self.try_fast_route(call, sandbox)?,
             _ => self.run_once(sandbox, pass)?,
         };
         self.take_in(finished)?;

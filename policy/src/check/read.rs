@@ -9,7 +9,7 @@ use crate::defaults::protected::renamed;
 use crate::permissions::Mode;
 use crate::places::{beneath, is_within};
 use crate::rules::{Entry, Item};
-use crate::{Decision, List, Permissions, Rule};
+use crate::{Decision, List, Permissions, Rule, is_inherited};
 
 impl Judge<'_> {
     pub(super) fn read(self, path: &Path) -> Ruling {
@@ -101,6 +101,14 @@ impl Permissions {
         let is_replaced = |store: &Store| store.redacted.is_some() && store.real == path;
         ruling.is_allowed()
             || (ruling.ground == Ground::Hidden && self.policy().stores().iter().any(is_replaced))
+    }
+
+    /// Whether an inherited rule opens a credential store that exists. No other read needs such a rule.
+    pub fn inherits_hidden_reads(&self) -> bool {
+        self.own.declared.paths(List::Read).any(|(rule, reason)| {
+            is_inherited(reason)
+                && self.policy().stores().iter().any(|store| store.exists && store.is_named_by(rule.base()))
+        })
     }
 
     pub fn hiding(&self) -> Hiding {

@@ -120,6 +120,40 @@ fn a_child_inherits_its_parents_reads_until_their_grant_is_revoked() {
 }
 
 #[test]
+fn a_receipt_names_the_reads_that_only_an_inherited_rule_allows() {
+    let fixture =
+        team("[agents.main]\nread = ['~/.aws']\n[agents.own]\nparent = 'main'\nread = ['~/.aws']\n");
+    fixture.write("~/.aws/config", "region");
+    fixture.write("docs/plain", "");
+    let line = format!("cat docs/plain {}", fixture.path("~/.aws/config").display());
+    let reads = |who: &str, line: &str| {
+        fixture.work(who, line).assert_stdout("region");
+        let mut effects = fixture.json(PERSON, "log")[0]["effects"].as_array().unwrap().clone();
+        effects.retain(|effect| effect["kind"] == "read");
+        effects
+    };
+    let helper = fixture.lease(&fixture.lease(PERSON, "lead"), "helper");
+    let busy = format!("{line}; touch $(seq -f src/api/%g 120)");
+    for (heir, line) in [("--agent=lead", &line), (&helper, &line), ("--agent=api", &busy)] {
+        let [read] = &reads(heir, line)[..] else { panic!("{heir} has not one read in its receipt") };
+        assert_eq!(read["path"], json!(fixture.path("~/.aws/config")));
+        assert_eq!(read["rule"], r#"inherited from agent "main": [agents.main] read = ["~/.aws"]"#);
+    }
+    for owner in ["--agent=main", "--agent=own"] {
+        assert_eq!(reads(owner, &line), [] as [serde_json::Value; 0]);
+    }
+
+    // Only an agent with such a rule gives up the fast route.
+    let route = |who: &str| {
+        fixture.work(who, "cat docs/plain").assert_code(0);
+        fixture.json(PERSON, "log")[0]["route"].clone()
+    };
+    assert_eq!(["--agent=main", "--agent=lead"].map(route), ["fast", "preview"]);
+    fixture.setup("rm -r ~/.aws");
+    assert_eq!(route("--agent=lead"), "fast");
+}
+
+#[test]
 fn a_confined_reader_neither_inherits_reads_nor_grants_itself_any() {
     let fixture = team(
         "[agents.main]\nread = ['~/.aws']\n[agents.narrow]\nparent = 'main'\nconfine_reads = true\n\
