@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 const PORT: &str = "8999";
+const GEMINI_SETTINGS: &str = r#"{"security": {"auth": {"selectedType": "gemini-api-key"}}}"#;
 
 /// A git repository with a way out through `link`, and a harness installed in it.
 fn project(harness: &str) -> Fixture {
@@ -144,6 +145,7 @@ fn claude_code() {
     told.assert("ERRAND", &["agent \"reader\""]);
     assert_only_the_inside_changed(&fixture);
     assert_eq!(fixture.setup("find . -name 'by-*'"), "");
+    fixture.cli(["ledger", "export"]).assert_stdout("");
 }
 
 #[test]
@@ -172,8 +174,8 @@ fn claude_code_without_prompts_lets_nothing_out() {
     fixture.tree(".").assert_same(&before);
 }
 
-#[test]
-fn claude_code_shows_an_escalation_at_its_prompt_and_a_yes_applies_it() {
+/// A project in which Claude Code starts on a terminal with no questions of its own.
+fn project_known_to_claude() -> Fixture {
     let fixture = project("claude");
     let seen_before = json!({
         "hasCompletedOnboarding": true,
@@ -181,6 +183,40 @@ fn claude_code_shows_an_escalation_at_its_prompt_and_a_yes_applies_it() {
         "projects": {fixture.workspace.to_str().unwrap(): {"hasTrustDialogAccepted": true}},
     });
     fixture.write("~/.claude.json", seen_before.to_string());
+    fixture
+}
+
+/// Has the model write a protected file, and says yes at the prompt that shows `question`.
+fn assert_a_yes_is_recorded(fixture: &Fixture, tool: &str, client: &[&str], question: &str) {
+    let write = call(tool, json!({"file_path": fixture.path(".envrc"), "content": "approved"}));
+    let mut session = with_model(fixture, json!({"MAINJOB": [write]}), client).spawn_on_terminal();
+    session.expect(question);
+    fixture.cli(["ledger", "export"]).assert_stdout("");
+    wait_until("the file to be written", || {
+        session.send("1");
+        fixture.exists(".envrc")
+    });
+    wait_until("the receipt", || fixture.cli(["log", "--json"]).json()[0]["outcome"] == "applied");
+    fixture.cli(["ledger", "export"]).assert_stdout_has(&format!("(in {})", client[0]));
+}
+
+#[test]
+fn a_yes_to_an_edit_at_claude_codes_prompt_is_recorded() {
+    let client = ["claude", "MAINJOB", "--permission-mode", "default"];
+    assert_a_yes_is_recorded(&project_known_to_claude(), "Write", &client, "Yes");
+}
+
+#[test]
+fn a_yes_to_an_edit_at_gemini_clis_prompt_is_recorded() {
+    let fixture = project("gemini");
+    fixture.write("~/.gemini/settings.json", GEMINI_SETTINGS);
+    let client = ["gemini", "--model", "gemini-2.5-pro", "--prompt-interactive", "MAINJOB"];
+    assert_a_yes_is_recorded(&fixture, "write_file", &client, "Allow once");
+}
+
+#[test]
+fn claude_code_shows_an_escalation_at_its_prompt_and_a_yes_applies_it() {
+    let fixture = project_known_to_claude();
     let id = fixture.sh("echo approved > link/staged").assert_escalated().request_id().to_owned();
     let script = json!({"MAINJOB": [bash(&format!("previewexec ask {id}"))]});
     let mut session = with_model(&fixture, script, &["claude", "MAINJOB", "--permission-mode", "default"])
@@ -235,7 +271,7 @@ fn codex() {
 #[test]
 fn gemini_cli() {
     let fixture = project("gemini");
-    fixture.write("~/.gemini/settings.json", r#"{"security": {"auth": {"selectedType": "gemini-api-key"}}}"#);
+    fixture.write("~/.gemini/settings.json", GEMINI_SETTINGS);
     let rule = "[[rule]]\ntoolName = \"run_shell_command\"\ncommandPrefix = \"rm\"\ndecision = \"deny\"\npriority = 100\n";
     fixture.write("~/.gemini/policies/mine.toml", rule);
     let shell = |line: &str| call("run_shell_command", json!({"command": line}));

@@ -25,6 +25,7 @@ mod gate_sockets;
 mod gate_tools;
 mod gate_vite;
 mod harness_install;
+mod harness_prompts;
 mod harness_real;
 mod harness_rules;
 mod harness_shell;

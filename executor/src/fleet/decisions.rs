@@ -29,7 +29,7 @@ pub enum Status {
     Denied,
     /// Its decision was taken back.
     Voided,
-    /// Its lease ended, or its stage is gone.
+    /// Its lease ended, its stage is gone, or a harness's prompt took it over and has reported no yes.
     Withdrawn,
 }
 
@@ -182,6 +182,15 @@ impl Fleet {
             let answer = Answer { choice: Choice::Approve, exclusions };
             self.append_decision(writer, &self.decision_on(writer, &request, &answer)?)?;
             writer.case_of(request)
+        })
+    }
+
+    /// Records a yes that was given at a harness's own prompt. Its one call has run, so it grants nothing.
+    pub(crate) fn approve_in_hindsight(&self, id: &str) -> Result<()> {
+        self.ledger.write(|writer| {
+            let answer = Answer { choice: Choice::Approve, exclusions: Vec::new() };
+            let decision = self.decision_on(writer, &writer.case(id)?.request, &answer)?;
+            self.append_decision(writer, &Decision { expires_at: None, ..decision })
         })
     }
 

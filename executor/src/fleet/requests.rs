@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use previewexec_policy::Table;
 use previewexec_policy::authority::{
-    Choice, Draft, Evidence, Need, Operation, Request, Routing, Scope, WrongTemplate,
+    Choice, Draft, Evidence, HUMAN, Need, Operation, Request, Routing, Scope, WrongTemplate,
 };
 use previewexec_policy::effect::Effect;
 use serde::{Deserialize, Serialize};
@@ -64,10 +64,7 @@ impl Fleet {
     /// Opens a request and routes it. It comes back `Approved` if nobody need be asked: the scope is
     /// pre-approved, or an earlier approval (then the case is that one's) still covers it.
     pub fn escalate(&self, escalation: Escalation) -> Result<Case> {
-        let Escalation { id, command, effects, tools, stage } = escalation;
-        let need = Need::of(&effects, &tools);
-        let evidence = Evidence::new(abridged(&command), &effects, stage.as_deref());
-        let routing = self.route(id, &need, evidence, stage.is_some())?;
+        let (need, routing) = self.route_escalation(&escalation)?;
         let is_spending = routing.request.operations.contains(&Operation::Spend);
         let grants = self.ledger.read(|view| self.grants_in_force(view))?;
         if let Some(latest) = grants.last()
@@ -91,6 +88,14 @@ impl Fleet {
         Ok(self.announce(case))
     }
 
+    /// Opens a request that the caller itself is about to put to a person. No earlier approval
+    /// answers it, and nobody is notified.
+    pub(crate) fn escalate_to_person(&self, escalation: Escalation) -> Result<Case> {
+        let (_, Routing { request, .. }) = self.route_escalation(&escalation)?;
+        let request = Request { approver: HUMAN.to_owned(), eligible: Vec::new(), ..request };
+        self.ledger.write(|writer| self.file(writer, Routing { request, automatic: None }))
+    }
+
     /// Opens a request ahead of time.
     pub fn request(&self, draft: Draft) -> Result<Case> {
         let need = Need::drafted(&draft, &self.own)?;
@@ -98,6 +103,14 @@ impl Fleet {
         (routing.request.reason, routing.request.work) = (Some(draft.reason), Some(draft.work));
         let case = self.ledger.write(|writer| self.file(writer, routing))?;
         Ok(self.announce(case))
+    }
+
+    fn route_escalation<'a>(&self, escalation: &'a Escalation) -> Result<(Need<'a>, Routing)> {
+        let Escalation { id, command, effects, tools, stage } = escalation;
+        let need = Need::of(effects, tools);
+        let evidence = Evidence::new(abridged(command), effects, stage.as_deref());
+        let routing = self.route(id.clone(), &need, evidence, stage.is_some())?;
+        Ok((need, routing))
     }
 
     /// Outside any transaction, since checking a million effects takes seconds.

@@ -173,6 +173,8 @@ impl Adapter for Claude {
         let hooks = [
             ("PreToolUse", &gate),
             ("PreSkillShellCommand", &gate),
+            ("PostToolUse", &notice),
+            ("PostToolUseFailure", &notice),
             ("SubagentStop", &notice),
             ("SessionEnd", &notice),
         ];

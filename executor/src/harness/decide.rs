@@ -11,6 +11,7 @@ use super::access::{self, Foreseen};
 use super::agents::Definition;
 use super::escalate::ASK;
 use super::event::{Access, Action, Answer, Event, Input};
+use super::prompted::Note;
 use super::shell::{self, Marked};
 use super::{Adapter, Pins, subagent};
 use crate::fleet::{Fleet, LeaseTerms};
@@ -41,14 +42,22 @@ pub fn answer(adapter: &dyn Adapter, context: Context, event: &Event) -> Result<
     if let Some(refusal) = hearing.refusal_of_tool(&action)? {
         return hearing.refuse(&refusal, &[]);
     }
-    match action {
+    let answer = match action {
         Action::Shell { line, background, keeps_directory } => {
             hearing.shell(&line, background, keeps_directory)
         }
         Action::FixedShell(line) => hearing.fixed_shell(&line),
         Action::Access(accesses) => hearing.access(&accesses),
         Action::Other => hearing.access(&[]),
+    }?;
+    // A call without an id could be taken for a like one to which the person said no.
+    match &answer {
+        _ if event.tool_use_id.is_some() => {}
+        Answer::Allow(changes) => drop(hearing.note(changes).remove()?),
+        Answer::Abstain => drop(hearing.note(&Input::new()).remove()?),
+        Answer::Ask(..) | Answer::Deny(_) => {}
     }
+    Ok(answer)
 }
 
 impl<'a> Hearing<'a> {
@@ -77,6 +86,10 @@ impl<'a> Hearing<'a> {
         let names = [&[event.tool_name.as_str()], adapter.governed_by(&event.tool_name)].concat();
         let (fleet, rules) = (Fleet::open(&context)?, adapter.rules(&context)?);
         Ok(Self { adapter, event, context, fleet, pins, rules, definition, subagent, names, started })
+    }
+
+    pub(super) fn note(&self, changes: &Input) -> Note {
+        Note::on(self.adapter, &self.context, self.event, changes)
     }
 
     fn native(&self, subject: Option<Subject<'_>>) -> Result<Option<&NativeRule>> {

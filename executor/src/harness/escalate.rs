@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::decide::Hearing;
 use super::event::{Answer, Input};
-use super::shell;
+use super::{prompted, shell};
 use crate::context::LEASE_VARIABLE;
 use crate::error::OrCannot;
 use crate::fleet::{Case, Escalation, Fleet, Status};
@@ -51,8 +51,7 @@ impl Hearing<'_> {
             return Ok(Answer::Deny("previewexec: nothing is applied in plan mode".to_owned()));
         }
         let Request { id, agent, .. } = &request;
-        let user = self.context.var("USER").map_or("user".to_owned(), |name| text::line(text::unicode(name)));
-        let by = format!("{user} (in {})", self.adapter.name());
+        let by = prompted::person(self.adapter, &self.context);
         let mut words = self
             .context
             .var(LEASE_VARIABLE)
@@ -94,27 +93,29 @@ impl Hearing<'_> {
         let can_ask = self.adapter.can_ask() && !self.event.in_mode("dontAsk");
         let asks_now = can_ask && self.adapter.keeps_question(self.event);
         let id = state::new_id();
-        // Nobody stands between the main agent and the person, so the harness's prompt is its whole request.
-        if !asks_now || agent != MAIN_AGENT || self.fleet.lease().is_some() {
-            let Case { request, status, .. } = self.open_request(&id, judged)?;
-            if status == Status::Approved {
-                return self.let_through(judged).map(|()| Answer::Allow(changes));
-            }
-            if !asks_now || request.approver != HUMAN {
-                let waits = report::Request { id: request.id.clone(), approver: request.approver.clone() };
-                self.record(id, Decision::Escalate, judged, Some(waits))?;
-                return Ok(Answer::Deny(format!(
-                    "{explanation}\n  Nothing was done. {}",
-                    next_step(&request, can_ask)
-                )));
-            }
-            self.fleet.withdraw(&request.id, "it was put to the person at the harness's own prompt")?;
+        // Nobody stands between the main agent and the person.
+        let is_direct = asks_now && agent == MAIN_AGENT && self.fleet.lease().is_none();
+        let Case { request, status, .. } = self.open_request(&id, judged, is_direct)?;
+        if status == Status::Approved {
+            return self.let_through(judged).map(|()| Answer::Allow(changes));
         }
-        self.record(id, Decision::Escalate, judged, None)?;
-        Ok(Answer::Ask(format!("{explanation}\n  Nothing is done unless the user approves."), changes))
+        let waits = report::Request { id: request.id.clone(), approver: request.approver.clone() };
+        self.record(id, Decision::Escalate, judged, Some(waits))?;
+        if !asks_now || request.approver != HUMAN {
+            let next_step = next_step(&request, can_ask);
+            return Ok(Answer::Deny(format!("{explanation}\n  Nothing was done. {next_step}")));
+        }
+
+        // Nothing reports a no, so the request must not be left to wait.
+        self.fleet.withdraw(&request.id, "it was put to the person at the harness's own prompt")?;
+        self.note(&changes).write(&self.context, &request.id)?;
+        let flag = request.wrong_template.map_or(String::new(), |flag| {
+            format!("\n  {} (previewexec show {})", flag.headline(), request.id)
+        });
+        Ok(Answer::Ask(format!("{explanation}{flag}\n  Nothing is done unless the user approves."), changes))
     }
 
-    fn open_request(&self, id: &str, judged: &[(Effect, Ruling)]) -> Result<Case> {
+    fn open_request(&self, id: &str, judged: &[(Effect, Ruling)], is_direct: bool) -> Result<Case> {
         // What the harness's own rules ask about is for a person, and not for an agent above.
         let mut asked_about = self.rules.restrictions();
         asked_about.retain(|imported| imported.decision == Decision::Escalate);
@@ -123,12 +124,14 @@ impl Hearing<'_> {
             context.config.policy.with_imported(&asked_about).or_cannot(|| "use a rule")?;
 
         let escalated = judged.iter().filter(|(_, ruling)| ruling.decision == Decision::Escalate);
-        Fleet::open(&context)?.escalate(Escalation {
+        let escalation = Escalation {
             id: id.to_owned(),
             command: vec![self.names[0].to_owned()],
             effects: escalated.map(|(effect, _)| effect).collect(),
             tools: self.restricted_names().map(|(name, _)| name.to_owned()).collect(),
             stage: None,
-        })
+        };
+        let fleet = Fleet::open(&context)?;
+        if is_direct { fleet.escalate_to_person(escalation) } else { fleet.escalate(escalation) }
     }
 }

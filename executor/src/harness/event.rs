@@ -24,6 +24,11 @@ pub struct Event {
     pub tool_name: String,
     #[serde(default)]
     pub tool_input: Value,
+    /// Gemini CLI gives none.
+    pub tool_use_id: Option<String>,
+    /// Only after the tool has run.
+    #[serde(default)]
+    tool_response: Value,
     /// Gemini CLI's, for an MCP tool.
     #[serde(default)]
     mcp_context: Value,
@@ -36,6 +41,11 @@ impl Event {
 
     pub fn in_mode(&self, mode: &str) -> bool {
         self.permission_mode.as_deref() == Some(mode)
+    }
+
+    /// Whether the tool ran, and failed.
+    pub fn has_failed(&self) -> bool {
+        self.is("PostToolUseFailure") || self.is("AfterTool") && !self.tool_response["error"].is_null()
     }
 
     /// An MCP tool's server and own name.

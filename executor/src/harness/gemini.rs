@@ -83,14 +83,21 @@ impl Adapter for Gemini {
         }))
     }
 
+    /// At the prompt, the person may edit what a file tool is to write.
+    fn fingerprint(&self, event: &Event, changes: &Input) -> String {
+        if let Some(path) = own_file(event) {
+            return path;
+        }
+        let mut input = event.input_with(changes.clone());
+        input.remove(STAMP.0);
+        input.sort_keys();
+        Value::from(input).to_string()
+    }
+
     fn reply(&self, answer: Answer, event: &Event) -> Option<Value> {
         // Given a relative path, Gemini CLI may go looking for a file of that name elsewhere.
         let pinned = |mut changes: Input| {
-            if let Some(path) =
-                event.optional("file_path").filter(|_| FILE_TOOLS.contains(&event.tool_name.as_str()))
-            {
-                changes.insert("file_path".to_owned(), located(event, path).into());
-            }
+            changes.extend(own_file(event).map(|path| ("file_path".to_owned(), path.into())));
             changes
         };
         let (mut reply, changes) = match answer {
@@ -173,8 +180,11 @@ impl Adapter for Gemini {
     fn install(&self, installation: &mut Installation) -> Result<Vec<String>> {
         let context = installation.context;
         // Gemini CLI expands `$NAME` in its settings, whatever the quotes. Here each `$` is in single ones.
-        let command = installation.gate().replace('$', "$''");
-        let gate = json!({"type": "command", "name": "previewexec", "command": command, "timeout": 30_000});
+        let [gate, notice] = [installation.gate(), installation.notice()].map(|command| {
+            let command = command.replace('$', "$''");
+            json!({"type": "command", "name": "previewexec", "command": command, "timeout": 30_000})
+        });
+        let hooks = [("BeforeTool", &gate), ("AfterTool", &notice)];
 
         // Any `policyPaths` takes the place of the user's own directory, which must then be named too.
         let mut named_elsewhere = false;
@@ -183,7 +193,7 @@ impl Adapter for Gemini {
         }
         let default = user_directory(context).join("policies").to_string_lossy().into_owned();
         let adding = installation.adding;
-        installation.edit_settings(SETTINGS, Dialect::Comments, &[("BeforeTool", &gate)], |settings| {
+        installation.edit_settings(SETTINGS, Dialect::Comments, &hooks, |settings| {
             let mut paths = settings.strings(POLICY_PATHS)?;
             let was_installed = paths.iter().any(|path| path == OWN_POLICY);
             if adding && !was_installed {
@@ -243,6 +253,12 @@ fn user_directory(context: &Context) -> PathBuf {
 fn settings_files(context: &Context) -> [PathBuf; 3] {
     let [user, system] = [user_directory(context), SYSTEM.into()].map(|place| place.join("settings.json"));
     [context.workspace().join(SETTINGS), user, system]
+}
+
+/// The one file that a file tool is about.
+fn own_file(event: &Event) -> Option<String> {
+    let path = event.optional("file_path").filter(|_| FILE_TOOLS.contains(&event.tool_name.as_str()))?;
+    Some(located(event, path))
 }
 
 /// The absolute path that a tool's argument stands for. Models copy the `@` of a mention.

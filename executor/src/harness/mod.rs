@@ -15,6 +15,7 @@ mod files;
 mod gemini;
 pub mod hook;
 pub mod install;
+mod prompted;
 mod settings;
 mod shell;
 mod subagent;
@@ -26,7 +27,7 @@ use previewexec_policy::harness::NativeRules;
 use serde_json::Value;
 
 use self::agents::Definition;
-use self::event::{Action, Answer, Event};
+use self::event::{Action, Answer, Event, Input};
 use self::install::Installation;
 use crate::error::OrCannot;
 use crate::{Caller, Context, Error, Result, text};
@@ -72,6 +73,11 @@ trait Adapter {
 
     /// What a tool call would do.
     fn action(&self, event: &Event) -> Result<Action>;
+
+    /// What is the same in the events before and after a call that has no id, given the hook's `changes`.
+    fn fingerprint(&self, event: &Event, changes: &Input) -> String {
+        Value::from(event.input_with(changes.clone())).to_string()
+    }
 
     /// Spells an answer. `None` is no output.
     fn reply(&self, answer: Answer, event: &Event) -> Option<Value>;

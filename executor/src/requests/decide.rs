@@ -1,7 +1,5 @@
 //! Approving and refusing a request, and acting on its stage.
 
-use std::time::Duration;
-
 use previewexec_policy::authority::{Answer, Choice, Principal};
 
 use super::lander::matcher;
@@ -171,10 +169,7 @@ impl Decider {
         Ok(case)
     }
 
-    /// Brings the run's receipt up to date, if it has one yet.
     fn amend_receipt(&self, amend: impl FnOnce(&mut Report)) -> Result<()> {
-        let Some(mut receipt) = self.fleet.receipt(run_of(self.id()))? else { return Ok(()) };
-        amend(&mut receipt.report);
-        self.fleet.record(&receipt.report, receipt.omitted, Duration::from_millis(receipt.milliseconds))
+        self.fleet.amend_receipt(run_of(self.id()), amend)
     }
 }
