@@ -69,6 +69,14 @@ pub(crate) fn parse(text: &str) -> Result<Host, BadValue> {
     }
 }
 
+/// Splits `host:port` or `[address]:port`.
+pub fn split_authority(text: &str) -> (&str, Option<&str>) {
+    match text.rsplit_once(':') {
+        Some((host, port)) if host.ends_with(']') || !host.contains(':') => (host, Some(port)),
+        _ => (text, None),
+    }
+}
+
 /// Splits `host`, `host:port`, `[v6]:port` or a URL. A URL without a port gives its scheme's.
 pub(crate) fn split_port(text: &str) -> Result<(&str, Option<&str>), BadValue> {
     let (scheme, authority) = match text.trim().split_once("://") {
@@ -78,13 +86,12 @@ pub(crate) fn split_port(text: &str) -> Result<(&str, Option<&str>), BadValue> {
         }
         None => (None, text.trim().trim_end_matches('/')),
     };
-    match (authority.rsplit_once(':'), scheme) {
-        (Some((host, port)), _) if host.ends_with(']') || !host.contains(':') => Ok((host, Some(port))),
-        (_, None) => Ok((authority, None)),
-        (_, Some(scheme)) => match scheme_port(scheme) {
-            Some(port) => Ok((authority, Some(port))),
+    match (split_authority(authority), scheme) {
+        ((host, None), Some(scheme)) => match scheme_port(scheme) {
+            Some(port) => Ok((host, Some(port))),
             None => Err(BadValue::new(text, "has a scheme whose port is not known; write it as host:port")),
         },
+        (split, _) => Ok(split),
     }
 }
 

@@ -24,11 +24,11 @@ mod rules;
 #[cfg(test)]
 mod tests;
 
-pub use check::{BYTECODE_DIRECTORY, Decision, Ground, Hiding, Ruling, Subject, Verdict, check};
+pub use check::{BYTECODE_DIRECTORY, Decision, Ground, Hiding, Ruling, Subject, check};
 pub use defaults::variables::QUIET_VARIABLES;
 pub use file::{Limits, PolicyError, PolicyFile, Table, amend};
 pub use permissions::{Permissions, is_inherited};
-pub use places::{Location, Places, Site, TempOwner};
+pub use places::{Location, Places, Site, TempOwner, join};
 pub use policy::{Imported, MAIN_AGENT, Policy};
 pub use rules::{List, Rule, RuleSet};
 

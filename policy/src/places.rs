@@ -77,12 +77,6 @@ pub trait Site: Debug + Send + Sync {
     }
 }
 
-/// A host with no files, links or variables.
-#[derive(Debug)]
-pub(crate) struct EmptySite;
-
-impl Site for EmptySite {}
-
 /// Where a path leads.
 #[derive(Clone, Debug)]
 pub struct Location {
@@ -121,7 +115,7 @@ pub(crate) fn names(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> + Clo
 }
 
 /// `base` joined with `path`, with `.` and `..` taken by name alone.
-pub(crate) fn join(base: &Path, path: impl AsRef<Path>) -> PathBuf {
+pub fn join(base: &Path, path: impl AsRef<Path>) -> PathBuf {
     let mut joined = base.to_owned();
     for component in path.as_ref().components() {
         match component {

@@ -13,7 +13,6 @@ use crate::defaults::system::System;
 use crate::file::AgentTable;
 use crate::git::layout;
 use crate::permissions::Mode;
-use crate::places::EmptySite;
 use crate::rules::Pattern;
 use crate::{
     BadValue, Decision, Limits, List, Permissions, Places, PolicyError, PolicyFile, Rule, RuleSet, Site,
@@ -84,12 +83,6 @@ impl Policy {
         let policy = Self { shared: shared.into(), deny: deny.into(), protect: protect.into() };
         policy.shared.files.iter().try_for_each(|file| policy.check_names(file))?;
         Ok(policy)
-    }
-
-    /// The defaults under one trusted file, on a host with no files or links.
-    pub fn from_text(text: &str, places: Places) -> Result<Self, PolicyError> {
-        let file = PolicyFile::parse(&places.config_dir.join("policy.toml"), text.into())?;
-        Self::new(vec![file], places, Box::new(EmptySite))
     }
 
     pub fn with_imported(mut self, imported: &[Imported]) -> Result<Self, BadValue> {

@@ -25,7 +25,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, BadValue> {
 }
 
 /// Reads `4096`, `512M`, `1.5 GiB` or `2GB`. `KB` to `TB` count in thousands; `K` and `KiB` in 1024s.
-pub fn parse_size(text: &str) -> Result<u64, BadValue> {
+pub(crate) fn parse_size(text: &str) -> Result<u64, BadValue> {
     let bad = || BadValue::new(text, "is not a size; write it like 500MB or 2GiB");
     let lower = text.trim().to_ascii_lowercase();
     let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));

@@ -32,7 +32,8 @@ pub trait Gate: Send + Sync {
     /// The same for one of the host's Unix sockets.
     fn may_use_socket(&self, path: &Path, run: &Control) -> bool;
 
-    /// Whether a connection to this port of the host's loopback is allowed already. Never asks anyone.
+    /// Whether a connection to this port of the host's loopback is allowed. Never asks anyone, but unlike
+    /// [`standing`](Self::standing) it may grant the port, as when a live run has published it.
     fn allows_host_port(&self, port: u16) -> bool;
 
     /// Whether a connection is allowed already (`true`), denied (`false`) or undecided. Never asks anyone.

@@ -36,7 +36,7 @@ pub fn run(spec: Spec, gate: Arc<dyn Gate>, control: &Control) -> Result<Observe
     thread.during(Step::Supervise)?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-/// What these locks guard is whole after every step, so a panic elsewhere leaves it usable.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+/// Locks a mutex whose content is whole after every step, so that a panic elsewhere leaves it usable.
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

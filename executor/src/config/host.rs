@@ -6,10 +6,11 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use previewexec_policy::effect::{Content, FileType, Hop, Write};
 use previewexec_policy::{Location, Policy, PolicyFile, Site, TempOwner};
+use previewexec_preview::locked;
 use rustix::io::Errno;
 
 use super::files::read_small;
@@ -123,7 +124,7 @@ impl Site for Host {
     }
 
     fn locate(&self, path: &Path) -> Location {
-        self.resolver.lock().unwrap_or_else(PoisonError::into_inner).locate(path)
+        locked(&self.resolver).locate(path)
     }
 
     fn has_entry(&self, path: &Path) -> bool {

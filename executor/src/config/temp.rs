@@ -11,11 +11,12 @@ use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use previewexec_policy::effect::{Write, WriteKind};
 use previewexec_policy::{Places, TempOwner};
+use previewexec_preview::locked;
 
 use crate::state::Area;
 
@@ -55,7 +56,7 @@ impl TempEntries {
     }
 
     pub fn owner(&self, entry: &Path, agent: &str) -> TempOwner {
-        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut seen = locked(&self.seen);
         let look = || match entry.symlink_metadata() {
             Err(reason) if reason.kind() == ErrorKind::NotFound => {
                 Seen { owner: TempOwner::Nobody, birth: None }
@@ -82,12 +83,7 @@ impl TempEntries {
             let Some(entry) = places.temp_entry(&write.path).filter(|entry| !done.contains(entry)) else {
                 continue;
             };
-            let seen = self
-                .seen
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .get(&(agent.to_owned(), entry.clone()))
-                .copied();
+            let seen = locked(&self.seen).get(&(agent.to_owned(), entry.clone())).copied();
             let is_new = match seen {
                 Some(seen) => {
                     seen.owner == TempOwner::Nobody || (seen.owner == TempOwner::Agent && entry == write.path)

@@ -2,12 +2,12 @@
 
 use std::fs::File;
 use std::path::PathBuf;
-use std::sync::PoisonError;
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use previewexec_policy::Permissions;
 use previewexec_policy::authority::{Decision, GRANT_LIFETIME, Refusal};
+use previewexec_preview::locked;
 use serde::{Deserialize, Serialize};
 
 use super::decisions::Voiding;
@@ -108,12 +108,12 @@ impl Fleet {
         let is_unused = writer.get::<Redemption>(request)?.is_none();
         if is_unused {
             writer.append(&Redemption { request: request.to_owned() })?;
-            self.redeemed.lock().unwrap_or_else(PoisonError::into_inner).push(request.to_owned());
+            locked(&self.redeemed).push(request.to_owned());
         }
         Ok(is_unused)
     }
 
     pub(super) fn has_redeemed(&self, request: &str) -> bool {
-        self.redeemed.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|id| id == request)
+        locked(&self.redeemed).iter().any(|id| id == request)
     }
 }

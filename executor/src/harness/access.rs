@@ -2,10 +2,10 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use previewexec_policy::effect::{Effect, Write, WriteKind};
-use previewexec_policy::{Decision, Ground, Permissions, Ruling, check};
+use previewexec_policy::{Decision, Ground, Permissions, Ruling, check, join};
 
 use super::event::Access;
 use crate::error::OrCannot;
@@ -39,8 +39,8 @@ pub fn foresee(context: &Context, permissions: &Permissions, access: &Access) ->
             ruling = reaches_further(permissions, access, &effect).unwrap_or(ruling);
         }
         let as_named = (!effect.via().is_empty()).then(|| match &effect {
-            Effect::Write(write) => Effect::Write(Write::file(tidied(&path), write.before)),
-            _ => Effect::Read { path: tidied(&path), via: Vec::new() },
+            Effect::Write(write) => Effect::Write(Write::file(join(&context.cwd, &path), write.before)),
+            _ => Effect::Read { path: join(&context.cwd, &path), via: Vec::new() },
         });
         if !foreseen.iter().any(|known: &Foreseen| known.effect == effect) {
             foreseen.push(Foreseen { effect, as_named, ruling });
@@ -54,19 +54,9 @@ pub fn foresee(context: &Context, permissions: &Permissions, access: &Access) ->
 fn readings(context: &Context, named: &str) -> Vec<PathBuf> {
     let in_home = Path::new(named).strip_prefix("~").ok().map(|rest| context.config.places().home.join(rest));
     let paths = [context.cwd.join(named)].into_iter().chain(in_home);
-    let mut readings: Vec<_> = paths.flat_map(|path| [tidied(&path), path]).collect();
+    let mut readings: Vec<_> = paths.flat_map(|path| [join(&context.cwd, &path), path]).collect();
     readings.dedup();
     readings
-}
-
-fn tidied(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut tidy, part| {
-        match part {
-            Component::ParentDir => drop(tidy.pop()),
-            part => tidy.push(part),
-        }
-        tidy
-    })
 }
 
 fn effect_at(context: &Context, access: &Access, path: &Path) -> std::io::Result<Effect> {

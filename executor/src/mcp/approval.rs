@@ -5,9 +5,10 @@
 //! so its result waits here under a random name that is good once.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use previewexec_policy::authority::{Choice, HUMAN};
+use previewexec_preview::locked;
 use rmcp::handler::server::common::FromContextPart;
 use rmcp::handler::server::tool::{IntoCallToolResult, ToolCallContext};
 use rmcp::model::{
@@ -68,19 +69,15 @@ type Parked = VecDeque<(String, Box<dyn Asking>)>;
 pub(super) struct OpenQuestions(Mutex<Parked>);
 
 impl OpenQuestions {
-    fn lock(&self) -> MutexGuard<'_, Parked> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn park(&self, result: Box<dyn Asking>) -> String {
-        let (mut open, state) = (self.lock(), new_id());
+        let (mut open, state) = (locked(&self.0), new_id());
         open.truncate(OPEN_QUESTIONS - 1);
         open.push_front((state.clone(), result));
         state
     }
 
     fn take(&self, state: &str) -> Option<Box<dyn Asking>> {
-        let mut open = self.lock();
+        let mut open = locked(&self.0);
         let index = open.iter().position(|(name, _)| name == state)?;
         open.remove(index).map(|(_, result)| result)
     }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::path::PathBuf;
 
 use previewexec_policy::effect::{Effect, WriteKind};
-use previewexec_policy::{Decision, Ground, Permissions, Ruling, Verdict, check, is_inherited};
+use previewexec_policy::{Decision, Ground, Permissions, Ruling, check, is_inherited};
 use previewexec_preview::Attempt;
 use previewexec_preview::stage::{Changes, ScanOptions, Stage};
 
@@ -34,13 +34,6 @@ pub(super) struct Judged<'a> {
 }
 
 impl Judged<'_> {
-    /// What it makes of the run as a whole. A refused read, for one, changes nothing.
-    fn verdict(&self) -> Decision {
-        let mut verdict = Verdict::ALLOW;
-        verdict.add(&*self.effect, &self.ruling);
-        verdict.decision
-    }
-
     fn is_listed(&self) -> bool {
         !self.is_implied || self.ruling.decision != Decision::Allow
     }
@@ -121,7 +114,7 @@ impl Findings {
                 notable_count += 1;
                 list.extend((list.len() < RECEIPT_EFFECTS).then(|| judged.to_report()));
             }
-            let own_verdict = judged.verdict();
+            let own_verdict = judged.ruling.verdict(&*judged.effect);
             verdict = verdict.max(own_verdict);
             if own_verdict == Decision::Escalate {
                 stage_suffices &= judged.is_staged;

@@ -10,11 +10,11 @@ use std::sync::{Arc, Mutex};
 use previewexec_policy::effect::{Destination, Effect, Host, Write};
 use previewexec_policy::{Decision, Rule, Subject};
 use previewexec_preview::stage::files::{Handle, has_writer};
-use previewexec_preview::{Admission, Control, Gate};
+use previewexec_preview::{Admission, Control, Gate, locked};
 
 use super::conclusion::Conclusion;
 use super::findings::Findings;
-use super::job::{Job, lock};
+use super::job::Job;
 use super::ports::{self, Published};
 use super::stage_places::StagePlaces;
 use crate::cli::nested::{self, Enclosure};
@@ -62,9 +62,9 @@ impl Gatekeeper {
     /// Call it once the run is over. Returns why the gate ended it, if it did.
     pub fn close(&self) -> Option<Conclusion> {
         self.is_closed.store(true, Ordering::SeqCst);
-        let _no_open_question = lock(&self.turn);
-        lock(&self.published).clear();
-        lock(&self.stopped).take()
+        let _no_open_question = locked(&self.turn);
+        locked(&self.published).clear();
+        locked(&self.stopped).take()
     }
 
     fn is_closed(&self) -> bool {
@@ -72,7 +72,7 @@ impl Gatekeeper {
     }
 
     fn stop(&self, why: Conclusion) {
-        lock(&self.stopped).get_or_insert(why);
+        locked(&self.stopped).get_or_insert(why);
         self.is_closed.store(true, Ordering::SeqCst);
         self.job.cancel.control().end();
     }
@@ -92,7 +92,7 @@ impl Gatekeeper {
 
     /// Holds the command until the effect is cleared. If it is not, the run ends.
     fn hold(&self, effect: Effect) -> bool {
-        let _turn = lock(&self.turn);
+        let _turn = locked(&self.turn);
         !self.is_closed() && self.clear(effect).map_err(|why| self.stop(why)).is_ok()
     }
 
@@ -179,7 +179,7 @@ impl Gate for Gatekeeper {
     fn allows_host_port(&self, port: u16) -> bool {
         let destination = Destination { host: Host::Name("localhost".to_owned()), port };
         let subject = Subject::Connect(&destination);
-        let mut borrowed = lock(&self.job.borrowed_ports);
+        let mut borrowed = locked(&self.job.borrowed_ports);
         if borrowed.contains(&port) {
             return ports::is_published(&self.job.context, port);
         }
@@ -198,13 +198,13 @@ impl Gate for Gatekeeper {
 
     fn published(&self, port: u16) {
         match ports::publish(&self.job.context, port) {
-            Ok(record) => drop(lock(&self.published).insert(port, record)),
+            Ok(record) => drop(locked(&self.published).insert(port, record)),
             Err(reason) => self.job.notice(&format!("other calls cannot be told of port {port}: {reason}")),
         }
     }
 
     fn withdrawn(&self, port: u16) {
-        lock(&self.published).remove(&port);
+        locked(&self.published).remove(&port);
     }
 
     fn port_taken(&self, port: u16) {

@@ -3,10 +3,11 @@
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::atomic::AtomicU32;
-use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
+use std::sync::{Mutex, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use previewexec_policy::{Permissions, Rule, Ruling, Subject, check};
+use previewexec_preview::locked;
 
 use super::{Call, Cancel};
 use crate::apply::{Claim, Store};
@@ -104,16 +105,11 @@ impl Job {
         if self.is_wrapper {
             let _ = io::stderr().write_all(line.as_bytes());
         } else {
-            lock(&self.notices).push_str(&line);
+            locked(&self.notices).push_str(&line);
         }
     }
 
     pub fn take_notices(&self) -> String {
-        std::mem::take(&mut lock(&self.notices))
+        std::mem::take(&mut locked(&self.notices))
     }
-}
-
-/// No lock here guards anything that a panic could leave half made.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -7,9 +7,10 @@ use std::time::Duration;
 use previewexec_policy::authority::{Answer, Choice, Need, is_spending};
 use previewexec_policy::effect::Effect;
 use previewexec_policy::{Rule, Subject};
+use previewexec_preview::locked;
 
 use super::conclusion::Conclusion;
-use super::job::{Job, Patience, lock};
+use super::job::{Job, Patience};
 use super::listing::{self, Listing};
 use super::prompt::{self, Question};
 use crate::fleet::{Case, Escalation, Fleet, Status};
@@ -36,7 +37,7 @@ impl Job {
         };
         let case = self.await_approval(self.open_request(effects, None)?, &question, &is_over)?;
         let spending = effects.iter().filter(|&effect| self.is_spending(effect.into()));
-        lock(&self.unspent).extend(spending.filter_map(Rule::naming));
+        locked(&self.unspent).extend(spending.filter_map(Rule::naming));
         let rules = Need::of(&Vec::from_iter(effects), &[]).scope.rules();
         let (exclusions, by_person) =
             case.decision.map(|decision| (decision.exclusions, decision.by.is_person())).unwrap_or_default();
@@ -49,7 +50,7 @@ impl Job {
 
     /// Uses up the approval for one start of a command that spends, if the call has one.
     pub fn spend(&self, command: Subject) -> bool {
-        let (mut unspent, rule) = (lock(&self.unspent), Rule::naming(command));
+        let (mut unspent, rule) = (locked(&self.unspent), Rule::naming(command));
         unspent
             .iter()
             .position(|approved| Some(approved) == rule.as_ref())

@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 
 pub use read::Hiding;
 use ruling::fixed;
-pub use ruling::{Decision, Ground, Ruling, Subject, Verdict};
+pub use ruling::{Decision, Ground, Ruling, Subject};
 pub use write::BYTECODE_DIRECTORY;
 
 use crate::Permissions;

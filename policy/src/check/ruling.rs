@@ -7,11 +7,10 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::check;
 use crate::effect::{Destination, Effect, Write, WriteKind};
 use crate::pattern::Words;
 use crate::rules::Item;
-use crate::{Permissions, shell};
+use crate::shell;
 
 /// Ordered from the mildest, so the verdict over many is their maximum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -59,6 +58,21 @@ impl Ruling {
         self.decision == Decision::Allow
     }
 
+    /// What this ruling on `subject` makes of a whole run. Refused reads and connections and mere
+    /// look-ups do not count.
+    pub fn verdict<'a>(&self, subject: impl Into<Subject<'a>>) -> Decision {
+        let counts = match subject.into() {
+            Subject::Read(_) | Subject::Resolve(_) | Subject::Env { .. } | Subject::Listen => false,
+            Subject::Connect(_) | Subject::Socket(_) => self.decision != Decision::Deny,
+            Subject::Write(_)
+            | Subject::Exec { .. }
+            | Subject::Tool(_)
+            | Subject::Line(_)
+            | Subject::Argv(_) => true,
+        };
+        if counts { self.decision } else { Decision::Allow }
+    }
+
     /// Of two that are equally strict, this one.
     pub(super) fn stricter(self, other: Self) -> Self {
         if (other.decision, other.ground) > (self.decision, self.ground) { other } else { self }
@@ -74,7 +88,7 @@ macro_rules! fixed {
 }
 pub(super) use fixed;
 
-/// Whatever can be put to [`check`]. `&Effect` and `&Write` convert into it.
+/// Whatever can be put to [`check`](super::check). `&Effect` and `&Write` convert into it.
 #[derive(Clone, Copy, Debug)]
 pub enum Subject<'a> {
     Write(&'a Write),
@@ -144,45 +158,6 @@ impl Subject<'_> {
             Self::Listen => Vec::new(),
             Self::Tool(name) => vec![each(Item::Tool(name))],
             Self::Env { name, .. } => vec![each(Item::Env(&name.to_string_lossy()))],
-        }
-    }
-}
-
-/// The rulings on a run, summed up. Refused reads and connections and mere look-ups do not count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Verdict {
-    pub decision: Decision,
-    /// Something that escalates is protected.
-    pub needs_person: bool,
-}
-
-impl Verdict {
-    pub const ALLOW: Self = Self { decision: Decision::Allow, needs_person: false };
-
-    pub fn of<'a, S: Into<Subject<'a>>>(
-        permissions: &Permissions,
-        subjects: impl IntoIterator<Item = S>,
-    ) -> Self {
-        let mut verdict = Self::ALLOW;
-        for subject in subjects.into_iter().map(Into::into) {
-            verdict.add(subject, &check(permissions, subject));
-        }
-        verdict
-    }
-
-    pub fn add<'a>(&mut self, subject: impl Into<Subject<'a>>, ruling: &Ruling) {
-        let counts = match subject.into() {
-            Subject::Read(_) | Subject::Resolve(_) | Subject::Env { .. } | Subject::Listen => false,
-            Subject::Connect(_) | Subject::Socket(_) => ruling.decision != Decision::Deny,
-            Subject::Write(_)
-            | Subject::Exec { .. }
-            | Subject::Tool(_)
-            | Subject::Line(_)
-            | Subject::Argv(_) => true,
-        };
-        if counts {
-            self.decision = self.decision.max(ruling.decision);
-            self.needs_person |= ruling.ground == Ground::Protected;
         }
     }
 }

@@ -2,7 +2,6 @@ use std::time::Duration;
 
 use super::*;
 use crate::Ground::{Allowed, Denied, Hidden, OutsideScope, Protected};
-use crate::places::EmptySite;
 use crate::units::{parse_duration, parse_size};
 use crate::{Limits, List, PolicyFile, Rule, Table, amend};
 

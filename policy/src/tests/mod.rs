@@ -13,7 +13,21 @@ mod writes;
 use std::path::{Path, PathBuf};
 
 use crate::effect::{FileType, NewLink, Write, WriteKind};
-use crate::{Ground, Permissions, Places, Policy, Subject, check};
+use crate::{Decision, Ground, Permissions, Places, Policy, PolicyError, PolicyFile, Site, Subject, check};
+
+/// A host with no files, links or variables.
+#[derive(Debug)]
+struct EmptySite;
+
+impl Site for EmptySite {}
+
+impl Policy {
+    /// The defaults under one trusted file, on a host with no files or links.
+    pub(crate) fn from_text(text: &str, places: Places) -> Result<Self, PolicyError> {
+        let file = PolicyFile::parse(&places.config_dir.join("policy.toml"), text.into())?;
+        Self::new(vec![file], places, Box::new(EmptySite))
+    }
+}
 
 fn places() -> Places {
     Places {
@@ -39,6 +53,15 @@ fn main_under(text: &str) -> Permissions {
 /// Takes a path that is absolute, under `~` or relative to the workspace.
 fn path(text: &str) -> PathBuf {
     text.strip_prefix("~/").map_or_else(|| Path::new("/h/proj").join(text), |rest| Path::new("/h").join(rest))
+}
+
+/// The verdict on a run that did all of these.
+fn verdict<'a>(
+    permissions: &Permissions,
+    subjects: impl IntoIterator<Item = impl Into<Subject<'a>>>,
+) -> Decision {
+    let subjects = subjects.into_iter().map(Into::into);
+    subjects.map(|subject| check(permissions, subject).verdict(subject)).max().unwrap()
 }
 
 fn create(at: &str) -> Write {

@@ -2,7 +2,6 @@ use super::*;
 use crate::Ground::{Allowed, Denied, OutsideScope};
 use crate::effect::{Destination, Host};
 use crate::host::{is_local_address, normalize_name};
-use crate::{Decision, Verdict};
 
 #[track_caller]
 fn assert_connects(permissions: &Permissions, destinations: &str, expected: Ground) {
@@ -68,7 +67,7 @@ fn a_denied_host_is_denied_on_every_port_and_behind_a_pin() {
     let denied: Destination = "bad.test:443".parse().unwrap();
     let harmless =
         [Subject::Connect(&denied), Subject::Resolve("bad.test"), Subject::Read(Path::new("/h/.netrc"))];
-    assert_eq!(Verdict::of(&main, harmless).decision, Decision::Allow);
+    assert_eq!(verdict(&main, harmless), Decision::Allow);
 }
 
 #[test]

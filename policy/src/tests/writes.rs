@@ -2,7 +2,6 @@ use super::*;
 use crate::Ground::{Allowed, Denied, OutsideScope, Protected};
 use crate::effect::FileType::{Directory, File};
 use crate::effect::Hop;
-use crate::{Decision, Verdict};
 
 #[test]
 fn each_mode_writes_what_it_says() {
@@ -71,9 +70,8 @@ fn deny_beats_protect_beats_allow() {
     assert_writes(&main, create, "db/a", Protected);
     assert_writes(&main, create, "db/b", Denied);
     assert_eq!(main.narrowest_rule(&create("db/a")), None);
-    let verdict = Verdict::of(&main, &[create("x"), create("db/a"), create("/etc/x")]);
-    assert_eq!(verdict, Verdict { decision: Decision::Escalate, needs_person: true });
-    assert_eq!(Verdict::of(&main, &[create("db/b"), create("db/a")]).decision, Decision::Deny);
+    assert_eq!(verdict(&main, &[create("x"), create("db/a"), create("/etc/x")]), Decision::Escalate);
+    assert_eq!(verdict(&main, &[create("db/b"), create("db/a")]), Decision::Deny);
 }
 
 #[test]

@@ -9,6 +9,7 @@ use base64::Engine;
 use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
 use previewexec_policy::effect::{Destination, Host};
+use previewexec_policy::host::split_authority;
 
 const VARIABLES: [&str; 3] = ["http_proxy", "https_proxy", "all_proxy"];
 
@@ -78,7 +79,7 @@ impl Proxies {
 
 /// One entry of `NO_PROXY`: `*`, a range, an address, or a domain with all beneath it. A port narrows it.
 fn exempts(entry: &str, destination: &Destination) -> bool {
-    let (host, port) = split_port(entry);
+    let (host, port) = split_authority(entry);
     if port.is_some_and(|port| port.parse() != Ok(destination.port)) {
         return false;
     }
@@ -96,17 +97,9 @@ fn exempts(entry: &str, destination: &Destination) -> bool {
     }
 }
 
-/// Splits `host:port` or `[address]:port`.
-pub(super) fn split_port(text: &str) -> (&str, Option<&str>) {
-    match text.rsplit_once(':') {
-        Some((host, port)) if host.ends_with(']') || !host.contains(':') => (host, Some(port)),
-        _ => (text, None),
-    }
-}
-
 /// Reads `host` or `host:port`.
 pub(super) fn parse_authority(text: &str, default_port: u16) -> Option<Destination> {
-    let (host, port) = split_port(text);
+    let (host, port) = split_authority(text);
     let port = port.filter(|port| !port.is_empty()).map_or(Ok(default_port), str::parse).ok()?;
     Some(Destination { host: host.parse().ok()?, port })
 }
