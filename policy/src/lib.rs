@@ -24,7 +24,7 @@ mod rules;
 #[cfg(test)]
 mod tests;
 
-pub use check::{BYTECODE_DIRECTORY, Decision, Ground, Hiding, Ruling, Subject, check};
+pub use check::{BYTECODE_DIRECTORY, Decision, Ground, Hiding, Ruling, Subject, check, check_staged};
 pub use defaults::variables::QUIET_VARIABLES;
 pub use file::{Limits, PolicyError, PolicyFile, Table, amend};
 pub use permissions::{Permissions, is_inherited};

@@ -1,10 +1,10 @@
 //! All that a run did, judged. Effects are made on demand, since there can be a million.
 
 use std::borrow::Cow;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use previewexec_policy::effect::{Effect, WriteKind};
-use previewexec_policy::{Decision, Ground, Permissions, Ruling, check, is_inherited};
+use previewexec_policy::{Decision, Ground, Permissions, Ruling, check, check_staged, is_inherited};
 use previewexec_preview::Attempt;
 use previewexec_preview::stage::{Changes, ScanOptions, Stage};
 
@@ -78,7 +78,8 @@ impl Findings {
             .map(move |(effect, ruling)| judge(Cow::Borrowed(effect), ruling.clone(), false));
         let writes = self.changes.iter().flat_map(Changes::writes);
         let staged = writes.filter(|staged| !self.permissions.drops(&staged.write)).map(move |staged| {
-            let ruling = check(&self.permissions, &staged.write);
+            let is_staged = |path: &Path| self.changes.as_ref().is_some_and(|changes| changes.leaves(path));
+            let ruling = check_staged(&self.permissions, &staged.write, &is_staged);
             let effect = Cow::Owned(Effect::Write(staged.write));
             Judged { is_staged: true, is_implied: staged.implied, ..judge(effect, ruling, false) }
         });

@@ -7,6 +7,7 @@ mod write;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 pub use read::Hiding;
 use ruling::fixed;
@@ -16,13 +17,13 @@ pub use write::BYTECODE_DIRECTORY;
 use crate::Permissions;
 use crate::defaults::system::is_incidental_socket;
 use crate::defaults::variables::is_credential;
-use crate::effect::Host;
+use crate::effect::{FileType, Host, Write, WriteKind};
 use crate::rules::{Entry, Item, Pattern};
 
 /// Decides one subject, and names the rule that decided.
 pub fn check<'a>(permissions: &Permissions, subject: impl Into<Subject<'a>>) -> Ruling {
     let subject = subject.into();
-    let judge = Judge { permissions, agent: permissions.agent() };
+    let judge = Judge { permissions, agent: permissions.agent(), is_staged: &|_| false };
     match subject {
         Subject::Write(write) => judge.write(write),
         Subject::Read(path) => judge.read(path),
@@ -50,11 +51,20 @@ pub fn check<'a>(permissions: &Permissions, subject: impl Into<Subject<'a>>) -> 
     }
 }
 
+/// [`check`] for one write of a stage. `is_staged` tells the paths at which that stage leaves an entry.
+pub fn check_staged(permissions: &Permissions, write: &Write, is_staged: &dyn Fn(&Path) -> bool) -> Ruling {
+    // A stage lists all that a moved directory holds, so that brings nothing unseen.
+    if matches!(write.kind, WriteKind::Rename { .. }) && write.after == Some(FileType::Directory) {
+        return check(permissions, write);
+    }
+    Judge { permissions, agent: permissions.agent(), is_staged }.write(write)
+}
+
 impl Permissions {
     /// The rule that disallows, denies or protects a tool by name. Unlike [`check`], this is silent on
     /// a tool that a `tools` list merely lacks.
     pub fn restriction_on_tool(&self, tool: &str) -> Option<Ruling> {
-        let judge = Judge { permissions: self, agent: self.agent() };
+        let judge = Judge { permissions: self, agent: self.agent(), is_staged: &|_| false };
         Subject::Tool(tool).map_items(|item| judge.barred(item)).pop().flatten()
     }
 }
@@ -64,6 +74,8 @@ impl Permissions {
 struct Judge<'a> {
     permissions: &'a Permissions,
     agent: &'a str,
+    /// Whether the run leaves an entry at this path, which the host may not have yet.
+    is_staged: &'a dyn Fn(&Path) -> bool,
 }
 
 impl<'a> Judge<'a> {

@@ -108,7 +108,7 @@ impl Judge<'_> {
             return Some(Protection::new("other projects compile this downloaded source"));
         }
         let is_foreign = is_cache || is_dependency(name, places);
-        layout::guard(name, becomes, is_foreign, places, policy.site())
+        layout::guard(name, becomes, is_foreign, places, policy.site(), self.is_staged)
             .filter(|_| !is_nested_removal)
             .map(Protection::new)
     }

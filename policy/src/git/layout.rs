@@ -33,21 +33,26 @@ pub(crate) fn judges_content(path: &Path) -> bool {
 }
 
 /// Why this write is protected, if it is. `is_dependency` marks a package's or a cache's files, where
-/// only a directory that is certainly git's counts.
+/// only a directory that is certainly git's counts. `is_staged` tells what lands along with the write.
 pub(crate) fn guard(
     path: &Path,
     becomes: Becomes<'_>,
     is_dependency: bool,
     places: &Places,
     site: &dyn Site,
+    is_staged: &dyn Fn(&Path) -> bool,
 ) -> Option<Cow<'static, str>> {
     let bytes = path.as_os_str().as_bytes();
     let name = names(bytes).next_back()?;
-    let is_git_dir = |directory: &Path| {
+    let will_exist = |path: &Path| is_staged(path) || site.has_entry(path);
+    let is_git_dir_by = |directory: &Path, exists: &dyn Fn(&Path) -> bool| {
         is_named_git_dir(directory, places)
-            || (!is_dependency
-                && ["HEAD", "objects"].iter().all(|name| site.has_entry(&directory.join(name))))
+            || (!is_dependency && ["HEAD", "objects"].iter().all(|name| exists(&directory.join(name))))
     };
+    let was_git_dir = |directory: &Path| is_git_dir_by(directory, &|path| site.has_entry(path));
+    let is_git_dir = |directory: &Path| is_git_dir_by(directory, &will_exist);
+    // Beside a `HEAD`, a few empty directories are all that a repository still needs.
+    let is_beside_head = || !is_dependency && !is_ref(path) && will_exist(&path.with_file_name("HEAD"));
     if names(bytes).any(|name| name == b"hooks") {
         let hooks = path.ancestors().filter(|ancestor| ancestor.ends_with("hooks"));
         let in_git_dir = hooks.filter_map(Path::parent).any(is_git_dir);
@@ -56,11 +61,13 @@ pub(crate) fn guard(
             let parent = path.parent().unwrap_or(path);
             parent.ends_with("hooks") && lists(HOOK_NAMES, name) && !is_dependency && !is_ref(path)
         };
-        if (in_git_dir && !is_sample) || looks_like_one() {
+        let redirects_all = name == b"hooks" && matches!(becomes, Becomes::Redirected) && is_beside_head();
+        if (in_git_dir && !is_sample) || redirects_all || looks_like_one() {
             return Some("git runs its hooks outside the sandbox".into());
         }
     }
     let redirected = || Some("it points git at another directory's config and hooks".into());
+    let unknown_keys = || "git's config is judged key by key, and its new keys are not known".into();
     match (name, becomes) {
         (_, Becomes::Retouched) => None,
         (b".git", Becomes::File(Some(content))) => {
@@ -87,21 +94,23 @@ pub(crate) fn guard(
                     let holder = Holder { directory, is_git_dir, work_tree: work_tree(directory, places) };
                     harmful_change(content, holder).map(Cow::from)
                 }
-                // Beside a `HEAD`, a few empty directories are all that a repository still needs.
-                _ => (is_git_dir || (!is_ref(path) && site.has_entry(&directory.join("HEAD"))))
-                    .then(|| "git's config is judged key by key, and its new keys are not known".into()),
+                _ => (is_git_dir || is_beside_head()).then(unknown_keys),
             }
         }
         (b"HEAD", Becomes::File(_) | Becomes::Redirected)
-            if !is_dependency && !is_ref(path) && !is_git_dir(path.parent()?) =>
+            if !is_dependency && !is_ref(path) && !was_git_dir(path.parent()?) =>
         {
             // This may turn a directory that already holds a config into a repository.
             let directory = path.parent()?;
             let config = directory.join("config");
-            if site.is_link(&config) {
+            if site.is_link(&config) || site.is_link(&directory.join("hooks")) {
                 return redirected();
             }
-            let content = Content { before: Vec::new(), after: site.read(&config)? };
+            let Some(after) = site.read(&config) else {
+                let is_unread_file = site.has_entry(&config) && !site.has_entry(&config.join("."));
+                return is_unread_file.then(unknown_keys);
+            };
+            let content = Content { before: Vec::new(), after };
             harmful_change(&content, Holder { directory, is_git_dir: true, work_tree: directory })
                 .map(Cow::from)
         }

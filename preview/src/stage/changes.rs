@@ -223,6 +223,11 @@ impl Changes {
         self.nearest(path).filter(|(_, exact)| *exact).map(|(id, _)| id)
     }
 
+    /// Whether the stage leaves an entry at this real path.
+    pub fn leaves(&self, path: &Path) -> bool {
+        self.find(path).is_some_and(|id| self[id].after.is_some())
+    }
+
     /// Each entry of these trees with its real path, parents first.
     pub fn walk(&self, tops: Range<EntryId>) -> impl Iterator<Item = (EntryId, PathBuf)> {
         let parent = tops.clone().next().and_then(|top| self[top].parent);

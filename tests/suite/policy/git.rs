@@ -155,3 +155,29 @@ fn a_live_run_is_held_to_the_same_keys() {
         "user.name test\nnested/.git/config\n"
     );
 }
+
+#[test]
+fn a_repository_is_judged_whole_whichever_run_makes_each_part() {
+    let head = "echo 'ref: refs/heads/main' > r/HEAD";
+    for part in ["ln -s ../keys r/config", "ln -s ../scripts r/hooks", "cp large r/config"] {
+        let fixture = Fixture::new();
+        fixture.write("keys", "[core]\nfsmonitor = x\n");
+        fixture.setup("mkdir scripts; { cat keys; head -c 5M /dev/zero | tr '\\0' '#'; } > large");
+        assert_protected(&fixture, &format!("mkdir -p r/objects r/refs; {head}; {part}"));
+        assert_protected(&fixture, &format!("mkdir r; {head}; {part}"));
+        fixture.sh(&format!("mkdir r; {part}")).assert_applied();
+        assert_protected(&fixture, &format!("mkdir r/objects r/refs; {head}"));
+    }
+    assert_protected(&Fixture::new(), "git init -q --bare r; touch r/hooks/anything");
+}
+
+#[test]
+fn the_names_in_a_repository_are_ordinary_elsewhere() {
+    let fixture = Fixture::new();
+    fixture.setup("mkdir -p a b/configs; touch a/x b/configs/x");
+    for line in
+        ["ln -s x a/config", "mv b/configs b/config", "touch b/HEAD", "git init -q --bare r", "mv r s"]
+    {
+        fixture.sh(line).assert_applied();
+    }
+}
