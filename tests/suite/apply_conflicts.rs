@@ -244,3 +244,26 @@ fn a_locked_file_is_neither_changed_nor_undone_unless_the_lock_is_the_callers() 
     fixture.sh(": >> f; mv f g").assert_applied();
     assert_eq!(fixture.read("g"), "old\nrun\n");
 }
+
+#[test]
+fn a_commit_lands_though_the_host_prunes_its_object_directories() {
+    let fans = "mkdir -p .git/objects/{{0..9},{a..f}}{{0..9},{a..f}}";
+    let commit = "echo run >> a; git commit -qam run";
+    let unreachable = "echo -e 'old\\nrun' | git hash-object -w --stdin";
+    for (given, host) in
+        [(fans, "git prune"), (fans, &format!("git prune; {fans}")), (unreachable, "git prune")]
+    {
+        for is_late in [false, true] {
+            let fixture = repository("");
+            fixture.setup(given);
+            if is_late {
+                let run = fixture.sh(&format!("touch .envrc; {commit}"));
+                fixture.setup(host);
+                fixture.cli(["approve", run.request_id(), "--by", "tester"]).assert_code(0);
+            } else {
+                meanwhile(&fixture, commit, host).assert_applied();
+            }
+            assert_eq!(fixture.setup("git fsck --no-dangling && git show HEAD:a"), "old\nrun\n");
+        }
+    }
+}

@@ -37,7 +37,7 @@ pub fn holds_objects(path: &Path) -> bool {
     is_pack || is_loose_object(path) || is_fan_directory(path)
 }
 
-fn is_fan_directory(path: &Path) -> bool {
+pub fn is_fan_directory(path: &Path) -> bool {
     is_hex(path)
         && path.file_name().is_some_and(|name| name.len() == 2)
         && path.parent().is_some_and(|parent| parent.ends_with("objects"))

@@ -11,7 +11,7 @@ use rustix::process::{getegid, getgroups};
 
 use super::{Parent, Planner};
 use crate::apply::conflict::{Reason, are_identical, examine_tree, is_held};
-use crate::apply::git_index::{self, is_in_git_directory, is_loose_object};
+use crate::apply::git_index::{self, is_fan_directory, is_in_git_directory, is_loose_object};
 use crate::apply::places::{is_near, is_own};
 use crate::apply::plan::{Action, Overwrite, Set, Source, Step, Swap};
 use crate::apply::survey::mark;
@@ -33,12 +33,25 @@ impl Planner<'_, '_> {
         if entry.after.is_none() || !entry.is_effect() {
             return Ok(());
         }
-        if entry.before.is_some() || entry.is_stale {
+        if (entry.before.is_some() || entry.is_stale) && !self.brings_objects(id) {
             self.conflict(Reason::Deleted);
         } else {
             self.swap(id, parent, None, false);
         }
         Ok(())
+    }
+
+    /// Whether the entry in hand is a loose git object, or a directory with one to land. Git prunes both at
+    /// any time, and makes them again when it needs them.
+    pub(super) fn brings_objects(&self, id: EntryId) -> bool {
+        let lands =
+            |id: EntryId| self.changes[id].after == Some(FileType::File) && self.changes[id].is_effect();
+        match self.changes[id].after {
+            Some(FileType::Directory) => {
+                is_fan_directory(&self.path) && self.changes[id].children.clone().any(lands)
+            }
+            _ => lands(id) && is_loose_object(&self.path),
+        }
     }
 
     pub(super) fn remove_directory(
@@ -230,7 +243,7 @@ impl Planner<'_, '_> {
         Ok(new)
     }
 
-    fn swap(&mut self, id: EntryId, parent: &Parent, old: Option<&Status>, is_minor: bool) {
+    pub(super) fn swap(&mut self, id: EntryId, parent: &Parent, old: Option<&Status>, is_minor: bool) {
         // A tree with parts left out is copied, so that the stage stays as it was approved.
         let is_far =
             !is_near(self.store_mount, &parent.status, old) || self.result.exclusions.has_any_beneath(id);

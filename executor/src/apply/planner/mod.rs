@@ -114,7 +114,7 @@ impl Planner<'_, '_> {
         };
         let (entry, status) = (&self.changes[id], host.status()?);
         let is_reborn = status.born > Some(self.changes.scanned()) && !host.is_on_overlay();
-        if entry.is_stale || status.inode != entry.inode || is_reborn {
+        if (entry.is_stale || status.inode != entry.inode || is_reborn) && !self.brings_objects(id) {
             self.lose_directory(id, Reason::Replaced);
             return Ok(());
         }
@@ -199,6 +199,10 @@ impl Planner<'_, '_> {
     fn child(&mut self, id: EntryId, parent: &Parent) -> io::Result<()> {
         let (entry, name) = (&self.changes[id], self.changes.name(id));
         if entry.is_merged() {
+            if self.brings_objects(id) && parent.host.status_of(name)?.is_none() {
+                self.swap(id, parent, None, false);
+                return Ok(());
+            }
             return self.staying_directory(id, if_present(parent.host.directory(name))?);
         }
         let Some(host) = if_present(parent.host.entry(name))? else { return self.absent(id, parent) };
@@ -217,7 +221,7 @@ impl Planner<'_, '_> {
             (Some(FileType::Directory), _) if keeps_something => Ok(()),
             (Some(FileType::Directory), _) => self.remove_directory(id, parent, &host, &status),
             // Someone else made this directory too, so the two are merged.
-            (_, Some(FileType::Directory)) if !entry.is_stale => {
+            (_, Some(FileType::Directory)) if !entry.is_stale || self.brings_objects(id) => {
                 let staged = parent.staged(self.changes)?.entry(name)?.status()?;
                 if (staged.mode ^ status.mode) & 0o777 != 0 && !(self.options.is_cache)(&self.path) {
                     self.conflict(Reason::Created);
