@@ -12,9 +12,14 @@ use crate::Result;
 use crate::ledger::{Entry, Record, Select, View, Writer};
 use crate::state::new_id;
 
-/// One look at an inbox takes at most so many messages, and stops before their texts pass so many bytes.
+/// One look at an inbox takes at most so many messages, and stops before its JSON passes so many bytes.
 const PAGE: usize = 100;
 const PAGE_BYTES: usize = 32 << 10;
+
+/// Escapes can make a text six times as long as it was sent.
+fn json_length(item: &impl Serialize) -> usize {
+    serde_json::to_vec(item).map_or(PAGE_BYTES, |json| json.len())
+}
 
 /// A message from one agent to another.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -154,7 +159,7 @@ impl Fleet {
             let mut cursor = start.clone();
             let (mut inbox, mut bytes) = (Inbox { more: queued.len(), ..Inbox::default() }, 0);
             for Entry { seq, record, .. } in queued.into_iter().take(PAGE) {
-                bytes += record.of.text.len();
+                bytes += json_length(&record.of);
                 if bytes > PAGE_BYTES && !inbox.messages.is_empty() {
                     break;
                 }
@@ -167,6 +172,11 @@ impl Fleet {
             }
             let own_drops = Select { after: start.drop, ..Select::topic(&start.mailbox) };
             for Entry { seq, record, .. } in writer.entries::<InWorkspace<Dropped>>(own_drops)? {
+                bytes += json_length(&record.of);
+                if bytes > PAGE_BYTES && !(inbox.messages.is_empty() && inbox.dropped.is_empty()) {
+                    inbox.more += 1;
+                    continue;
+                }
                 cursor.drop = seq;
                 inbox.dropped.push(record.of);
             }

@@ -139,3 +139,18 @@ fn notes_belong_to_a_lease_and_promotion_is_a_capability() {
     assert_eq!((&shared["lease"], &shared["promoted_by"]), (&json!(api_id), &json!({"agent": "lead"})));
     assert_eq!((&shared["text"], &shared["untrusted"]), (&json!("one\ntwo\x07\n"), &json!(true)));
 }
+
+#[test]
+fn a_page_of_an_inbox_is_bounded_as_it_is_sent_and_the_rest_stays_unread() {
+    let fixture = team("");
+    fixture.call(PERSON, "grant add api web share").assert_code(0);
+    let text = "\"".repeat(10_000);
+    for _ in 0..3 {
+        fixture.cli(["--agent=api", "send", "web", "share", &text]).assert_code(0);
+    }
+    for more in [2, 1, 0] {
+        let page = fixture.json("--agent=web", "inbox");
+        assert!(page.to_string().len() <= 32 << 10);
+        assert_eq!((&page["messages"][0]["text"], &page["more"]), (&json!(text), &json!(more)));
+    }
+}
