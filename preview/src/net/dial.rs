@@ -11,7 +11,7 @@ use rustix::net::sockopt;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
-use super::lock;
+use crate::locked;
 
 /// How long one address has to itself before the next is tried as well (RFC 8305).
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -31,7 +31,7 @@ impl Dialer {
             Host::Address(address) => return Ok(vec![*address]),
             Host::Name(name) => name.clone(),
         };
-        if let Some((when, addresses)) = lock(&self.lookups).get(&name)
+        if let Some((when, addresses)) = locked(&self.lookups).get(&name)
             && when.elapsed() < LOOKUP_LIFETIME
         {
             return Ok(addresses.clone());
@@ -42,13 +42,13 @@ impl Dialer {
             query.to_socket_addrs()
         });
         let addresses: Vec<_> = found.await??.map(|address| address.ip().to_canonical()).collect();
-        lock(&self.lookups).insert(name, (Instant::now(), addresses.clone()));
+        locked(&self.lookups).insert(name, (Instant::now(), addresses.clone()));
         Ok(addresses)
     }
 
     /// Whether the last connection to this destination went to another machine and succeeded.
     pub fn is_reachable_afar(&self, destination: &Destination) -> bool {
-        lock(&self.reached).contains(destination)
+        locked(&self.reached).contains(destination)
     }
 
     /// The first of the addresses to answer.
@@ -61,9 +61,9 @@ impl Dialer {
         }
         let peer = result.as_ref().ok().and_then(|stream| stream.peer_addr().ok());
         if peer.is_some_and(|peer| !peer.ip().is_loopback()) {
-            lock(&self.reached).insert(destination.clone());
+            locked(&self.reached).insert(destination.clone());
         } else {
-            lock(&self.reached).remove(destination);
+            locked(&self.reached).remove(destination);
         }
         result
     }

@@ -12,8 +12,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::engine::{self, Engine};
-use super::{Shared, lock, namespace};
-use crate::sys;
+use super::{Shared, namespace};
+use crate::{locked, sys};
 
 #[derive(Default)]
 pub(super) struct Doors(std::sync::Mutex<HashMap<SocketAddr, Arc<Door>>>);
@@ -27,7 +27,7 @@ struct Door {
 
 impl Doors {
     pub fn port_for(&self, address: SocketAddr) -> Option<u16> {
-        lock(&self.0).get(&address).map(|door| door.local.port())
+        locked(&self.0).get(&address).map(|door| door.local.port())
     }
 }
 
@@ -45,7 +45,7 @@ impl Ticket {
         address: SocketAddr,
         answers: bool,
     ) -> io::Result<Self> {
-        let mut doors = lock(&shared.doors.0);
+        let mut doors = locked(&shared.doors.0);
         let door = match doors.get(&address) {
             Some(door) => door.clone(),
             None => {
@@ -97,7 +97,7 @@ impl Ticket {
 impl Drop for Ticket {
     fn drop(&mut self) {
         // The last ticket closes the listener under the lock, so the next one finds the port free.
-        let mut doors = lock(&self.shared.doors.0);
+        let mut doors = locked(&self.shared.doors.0);
         if self.door.take().is_some_and(|door| Arc::strong_count(&door) == 2) {
             doors.remove(&self.address);
         }

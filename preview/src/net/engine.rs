@@ -12,8 +12,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, EnterGuard, Handle};
 use tokio::sync::oneshot;
 
-use super::lock;
 use super::relay::Traffic;
+use crate::locked;
 
 /// Look-ups of names are the only blocking work.
 const LOOKUP_THREADS: usize = 16;
@@ -57,7 +57,7 @@ impl Engine {
 
     /// Returns whether everything that the command sent has been passed on.
     pub fn stop(&self, traffic: &Traffic) -> bool {
-        let Some((stop, thread)) = lock(&self.running).take() else { return true };
+        let Some((stop, thread)) = locked(&self.running).take() else { return true };
         let drained = traffic.drain();
         drop(stop);
         let _ = thread.join();

@@ -25,13 +25,13 @@ use std::collections::HashSet;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use nix::errno::Errno;
 use previewexec_policy::effect::{Destination, Host};
 use rustix::net::{AddressFamily, Protocol, SocketType};
 
-use crate::{Admission, Attempt, Control, Distortion, Gate};
+use crate::{Admission, Attempt, Control, Distortion, Gate, locked};
 use engine::Engine;
 use outbound::Admitted;
 use record::{Event, Record};
@@ -178,7 +178,7 @@ impl Network {
     /// The command's TCP socket has just begun to listen. Must not block.
     pub(crate) fn listening(&self, address: SocketAddr) {
         let address = canonical(address);
-        lock(&self.listened).insert(address);
+        locked(&self.listened).insert(address);
         self.shared.record.add(Event::Listen(address));
         if self.shared.settings.publish
             && let Ok(engine) = self.engine()
@@ -195,11 +195,11 @@ impl Network {
             let detail = "a server stopped reading, so the last bytes that the command sent did not reach it";
             self.shared.record.distort("unsent-bytes", detail);
         }
-        for destination in lock(&self.undecided).drain(..) {
+        for destination in locked(&self.undecided).drain(..) {
             self.shared.record.add(Event::Refused(destination));
         }
-        let mut unanswered = std::mem::take(&mut *lock(&self.unanswered));
-        for address in lock(&self.listened).iter() {
+        let mut unanswered = std::mem::take(&mut *locked(&self.unanswered));
+        for address in locked(&self.listened).iter() {
             unanswered.remove(&address.port());
         }
         if !unanswered.is_empty() {
@@ -213,7 +213,7 @@ impl Network {
     /// A port that the command has ever listened on is its own. Any other may be the host's.
     fn before_loopback(&self, address: SocketAddr) -> Result<(), Errno> {
         let port = address.port();
-        if lock(&self.listened).iter().any(|own| own.port() == port) {
+        if locked(&self.listened).iter().any(|own| own.port() == port) {
             return Ok(());
         }
         let usual = namespace::loopback(address.ip());
@@ -225,7 +225,7 @@ impl Network {
         } else if self.shared.gate.allows_host_port(port) {
             localhost(port)
         } else {
-            lock(&self.unanswered).insert(port);
+            locked(&self.unanswered).insert(port);
             return Ok(());
         };
         // A test that polls for its own server expects no other error.
@@ -236,7 +236,7 @@ impl Network {
 
     /// Whether the command listens on this very address, or on all and this one goes by the machine's name.
     fn is_own_service(&self, address: SocketAddr) -> bool {
-        let listened = lock(&self.listened);
+        let listened = locked(&self.listened);
         let on_all = |own: &SocketAddr| own.ip().is_unspecified() && own.port() == address.port();
         listened.contains(&address)
             || listened.iter().any(on_all) && self.shared.system().is_this_machine(address.ip())
@@ -267,9 +267,9 @@ impl Network {
 
     /// Returns the address to which the policy pins the destination, if it does.
     fn ask(&self, destination: &Destination) -> Result<Option<std::net::IpAddr>, Errno> {
-        lock(&self.undecided).push(destination.clone());
+        locked(&self.undecided).push(destination.clone());
         let admission = self.shared.gate.may_connect(destination, &self.run);
-        let mut undecided = lock(&self.undecided);
+        let mut undecided = locked(&self.undecided);
         if let Some(index) = undecided.iter().position(|asked| asked == destination) {
             undecided.swap_remove(index);
         }
@@ -318,9 +318,4 @@ fn localhost(port: u16) -> Destination {
 
 fn errno(error: &io::Error) -> Errno {
     error.raw_os_error().map_or(Errno::EHOSTUNREACH, Errno::from_raw)
-}
-
-/// No update here can be left half done, so a panic elsewhere does not spoil the data.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

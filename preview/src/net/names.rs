@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Mutex;
 
-use super::lock;
 use super::namespace::{OWN_V4, OWN_V6};
+use crate::locked;
 
 /// What is left of 198.18.0.0/15.
 const CAPACITY: usize = (1 << 17) - 3;
@@ -23,7 +23,7 @@ struct Table {
 impl Names {
     /// `None` once the range is used up.
     pub fn addresses_for(&self, name: &str) -> Option<(Ipv4Addr, Ipv6Addr)> {
-        let mut table = lock(&self.0);
+        let mut table = locked(&self.0);
         let next = table.in_order.len();
         if next < CAPACITY && !table.index.contains_key(name) {
             table.index.insert(name.to_owned(), next);
@@ -38,7 +38,7 @@ impl Names {
             IpAddr::V4(v4) => v4.to_bits().checked_sub(OWN_V4.to_bits() + 1)?.into(),
             IpAddr::V6(v6) => v6.to_bits().checked_sub(OWN_V6.to_bits() + 1)?,
         };
-        lock(&self.0).in_order.get(usize::try_from(index).ok()?).cloned()
+        locked(&self.0).in_order.get(usize::try_from(index).ok()?).cloned()
     }
 }
 

@@ -10,7 +10,8 @@ use rustix::net::SocketType;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 use super::engine::{self, Engine};
-use super::{Shared, lock, namespace, relay};
+use super::{Shared, namespace, relay};
+use crate::locked;
 
 /// How often to see whether the command has closed a port, or another program has freed it.
 const REVIEW: Duration = Duration::from_millis(200);
@@ -23,7 +24,7 @@ pub(super) struct Published(Mutex<HashMap<u16, Vec<IpAddr>>>);
 /// The port is open on the host when this returns, so it answers by the time the command says so.
 pub(super) fn start(shared: &Arc<Shared>, engine: &Engine, address: SocketAddr) {
     let port = address.port();
-    let mut published = lock(&shared.published.0);
+    let mut published = locked(&shared.published.0);
     let addresses = published.entry(port).or_default();
     let is_new = addresses.is_empty();
     if !addresses.contains(&address.ip()) {
@@ -82,7 +83,7 @@ async fn keep(shared: Arc<Shared>, port: u16, mut front: Option<Front>) {
             tokio::spawn(serve(shared.clone(), port, visitor));
             continue;
         }
-        let mut published = lock(&shared.published.0);
+        let mut published = locked(&shared.published.0);
         let addresses = published.entry(port).or_default();
         addresses.retain(|address| is_in_use(&shared, SocketAddr::new(*address, port)));
         if addresses.is_empty() {
@@ -102,7 +103,7 @@ fn is_in_use(shared: &Shared, address: SocketAddr) -> bool {
 }
 
 async fn serve(shared: Arc<Shared>, port: u16, visitor: TcpStream) {
-    let mut addresses = lock(&shared.published.0).get(&port).cloned().unwrap_or_default();
+    let mut addresses = locked(&shared.published.0).get(&port).cloned().unwrap_or_default();
     let came_by = visitor.local_addr().map(|local| local.ip()).ok();
     addresses.sort_by_key(|address| Some(*address) != came_by);
     for address in addresses {

@@ -6,8 +6,7 @@ use std::sync::Mutex;
 
 use previewexec_policy::effect::{Destination, Effect};
 
-use super::lock;
-use crate::{Attempt, Distortion};
+use crate::{Attempt, Distortion, locked};
 
 /// Past this many distinct events, only connections that leave are still recorded.
 const MAX_EVENTS: usize = 200_000;
@@ -34,7 +33,7 @@ struct Tally {
 
 impl Record {
     pub fn add(&self, event: Event) {
-        let mut events = lock(&self.events);
+        let mut events = locked(&self.events);
         let order = events.len();
         if order < MAX_EVENTS || matches!(event, Event::Connect(_)) {
             events.entry(event).or_insert(Tally { order, count: 0 }).count += 1;
@@ -43,14 +42,14 @@ impl Record {
 
     /// Takes back one connection through which, as it turned out, nothing left.
     pub fn retract(&self, destination: &Destination) {
-        if let Some(tally) = lock(&self.events).get_mut(&Event::Connect(destination.clone())) {
+        if let Some(tally) = locked(&self.events).get_mut(&Event::Connect(destination.clone())) {
             tally.count = tally.count.saturating_sub(1);
         }
     }
 
     pub fn distort(&self, cause: &str, detail: impl Into<String>) {
         let distortion = Distortion::new(cause, detail);
-        let mut distortions = lock(&self.distortions);
+        let mut distortions = locked(&self.distortions);
         let alike = distortions.iter().filter(|known| known.cause == cause).count();
         if alike < MAX_DISTORTIONS_PER_CAUSE && !distortions.contains(&distortion) {
             distortions.push(distortion);
@@ -59,7 +58,7 @@ impl Record {
 
     /// Each distinct attempt, in the order of first occurrence.
     pub fn take(&self) -> (Vec<Attempt>, Vec<Distortion>) {
-        let mut events: Vec<_> = lock(&self.events).drain().filter(|(_, tally)| tally.count > 0).collect();
+        let mut events: Vec<_> = locked(&self.events).drain().filter(|(_, tally)| tally.count > 0).collect();
         events.sort_by_key(|(_, tally)| tally.order);
         let attempts = events.into_iter().map(|(event, _)| Attempt {
             refused: matches!(event, Event::Refused(_)),
@@ -69,6 +68,6 @@ impl Record {
                 Event::Listen(address) => Effect::Listen { address: address.ip(), port: address.port() },
             },
         });
-        (attempts.collect(), std::mem::take(&mut lock(&self.distortions)))
+        (attempts.collect(), std::mem::take(&mut locked(&self.distortions)))
     }
 }

@@ -12,8 +12,9 @@ use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 
+use super::engine;
 use super::inspect::Inspector;
-use super::{engine, lock};
+use crate::locked;
 
 const PIPE_BYTES: usize = 1 << 20;
 /// A user's pipes share one allowance of memory, so only a few of them are made large, and kept.
@@ -39,7 +40,7 @@ pub(super) struct Pending(Arc<(Mutex<usize>, Condvar)>);
 
 impl Drop for Pending {
     fn drop(&mut self) {
-        *lock(&self.0.0) -= 1;
+        *locked(&self.0.0) -= 1;
         self.0.1.notify_all();
     }
 }
@@ -52,7 +53,7 @@ struct Pipe {
 
 impl Traffic {
     pub fn pending(&self) -> Pending {
-        *lock(&self.pending.0) += 1;
+        *locked(&self.pending.0) += 1;
         Pending(self.pending.clone())
     }
 
@@ -67,7 +68,7 @@ impl Traffic {
         let (count, changed) = &*self.pending;
         loop {
             let before = self.progress.load(Ordering::Relaxed);
-            let waited = changed.wait_timeout_while(lock(count), DRAIN_PATIENCE, |count| *count > 0);
+            let waited = changed.wait_timeout_while(locked(count), DRAIN_PATIENCE, |count| *count > 0);
             let is_done = *waited.unwrap_or_else(PoisonError::into_inner).0 == 0;
             if is_done || self.progress.load(Ordering::Relaxed) == before {
                 return is_done;
@@ -143,7 +144,7 @@ impl Traffic {
     }
 
     fn take_pipe(&self) -> io::Result<Pipe> {
-        if let Some(pipe) = lock(&self.idle_pipes).pop() {
+        if let Some(pipe) = locked(&self.idle_pipes).pop() {
             return Ok(pipe);
         }
         let (read, write) = pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
@@ -155,7 +156,7 @@ impl Traffic {
 
     /// The pipe must be empty.
     fn put_back(&self, pipe: Pipe) {
-        let mut idle = lock(&self.idle_pipes);
+        let mut idle = locked(&self.idle_pipes);
         if pipe.is_large || idle.is_empty() {
             idle.push(pipe);
         }

@@ -12,12 +12,13 @@ use simple_dns::{CLASS, Name, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 
+use super::Shared;
 use super::engine::{self, Engine};
 use super::names::Names;
 use super::namespace::{self, OWN_V4, OWN_V6};
 use super::record::{Event, Record};
 use super::system::Files;
-use super::{Shared, lock};
+use crate::locked;
 
 /// Programs with servers of their own built in get a stub too, up to this many.
 const MAX_STUBS: usize = 32;
@@ -29,7 +30,7 @@ pub(super) struct Stubs(Mutex<HashSet<SocketAddr>>);
 
 /// Answers at `address` from now on, over UDP and TCP.
 pub(super) fn serve(shared: &Arc<Shared>, engine: &Engine, address: SocketAddr) -> io::Result<()> {
-    let mut stubs = lock(&shared.stubs.0);
+    let mut stubs = locked(&shared.stubs.0);
     let is_full = stubs.len() >= MAX_STUBS && !shared.system().is_nameserver(address.ip());
     if is_full || stubs.contains(&address) {
         return Ok(());

@@ -3,6 +3,7 @@
 mod call;
 mod caller;
 mod drafts;
+mod fifos;
 mod groups;
 mod held;
 mod live;
@@ -29,8 +30,8 @@ use rustix::io::{Errno, Result};
 
 use self::call::{At, Call};
 use self::caller::Caller;
+use self::fifos::OpeningFifos;
 use self::held::{Held, Reply};
-use self::opens::OpeningFifos;
 use self::perform::AsCaller;
 use self::record::Record;
 use self::resolve::{Resolver, Target};

@@ -1,8 +1,6 @@
 //! Opening files for the command, where the kernel cannot or must not.
 
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
 
 use previewexec_policy::effect::FileType as Kind;
 use rustix::fs::{FileType, Mode, OFlags, Stat};
@@ -15,10 +13,7 @@ use super::resolve::{Ending, Target};
 use super::writes::{Intent, Site};
 use super::{Supervisor, perform};
 use crate::view::parent_of;
-use crate::view::tree::{Tree, kind, path_to, permissions};
-
-/// How long a FIFO that predates the run may go without a reader inside the sandbox.
-const READER_PATIENCE: Duration = Duration::from_secs(2);
+use crate::view::tree::{Tree, kind, permissions};
 
 const OWNER_ACCESS: Mode = Mode::RUSR.union(Mode::WUSR);
 
@@ -102,8 +97,7 @@ impl Supervisor<'_> {
             _ => Intent::Modify { truncates: open.flags.contains(OFlags::TRUNC) },
         };
         let site = self.ready(caller, target, &intent)?;
-        let is_hosts_fifo = target.kind() == Some(FileType::Fifo) && !self.view.is_upper(&target.path);
-        Ok(if is_hosts_fifo && site == Site::Kernel { Site::View } else { site })
+        Ok(if self.is_cut_off_fifo(target) && site == Site::Kernel { Site::View } else { site })
     }
 
     pub(super) fn open_in_view(&self, caller: Caller, target: &Target, open: Open) -> Result<Reply> {
@@ -118,7 +112,7 @@ impl Supervisor<'_> {
             let _as_caller = self.as_caller(caller, false)?;
             return match kind(&stat) {
                 FileType::Fifo => {
-                    self.open_fifo(caller, handle.try_clone().or(Err(Errno::MFILE))?, open, None)
+                    self.open_fifo(caller, handle.try_clone().or(Err(Errno::MFILE))?, target, open)
                 }
                 _ => perform::reopen(handle, &open).map(|file| Reply::Opened { file, close_on_exec }),
             };
@@ -141,9 +135,7 @@ impl Supervisor<'_> {
         let _as_caller =
             self.as_caller(caller, target.stat.is_err() || open.flags.contains(OFlags::TMPFILE))?;
         if target.kind() == Some(FileType::Fifo) {
-            let is_cut_off =
-                self.view.is_staged(parent_of(&target.path)) && !self.view.is_upper(&target.path);
-            return self.open_fifo(caller, tree.handle(&target.path)?, open, is_cut_off.then_some(target));
+            return self.open_fifo(caller, tree.handle(&target.path)?, target, open);
         }
         let file = perform::open(tree, target, &open)?;
         if self.spec.guard_reads && target.stat.is_err() && !open.flags.contains(OFlags::WRONLY) {
@@ -173,74 +165,6 @@ impl Supervisor<'_> {
                 &self.view.tree.handle(format!("/dev/pts/{}", rustix::fs::minor(device)).as_ref())?,
                 open,
             ),
-        }
-    }
-
-    /// A FIFO of the host's is `cut_off` from the host's readers by an overlay, so a writer might wait for ever.
-    fn open_fifo(
-        &self,
-        caller: Caller,
-        handle: OwnedFd,
-        mut open: Open,
-        cut_off: Option<&Target>,
-    ) -> Result<Reply> {
-        let handle = Arc::new(handle);
-        self.opening_fifos.borrow_mut().add(&handle);
-        let record = self.record.clone();
-        let waits_for_reader = open.flags.contains(OFlags::WRONLY) && !open.flags.contains(OFlags::NONBLOCK);
-        let cut_off = cut_off.filter(|_| waits_for_reader).map(|target| target.path.clone());
-        self.held.later(caller, move || {
-            let close_on_exec = open.flags.contains(OFlags::CLOEXEC);
-            let Some(path) = cut_off else {
-                return perform::reopen(&handle, &open).map(|file| Reply::Opened { file, close_on_exec });
-            };
-            let (blocking, began) = (open.flags, Instant::now());
-            open.flags |= OFlags::NONBLOCK;
-            loop {
-                match perform::reopen(&handle, &open) {
-                    Err(Errno::NXIO) if began.elapsed() < READER_PATIENCE => {
-                        std::thread::sleep(Duration::from_millis(5))
-                    }
-                    Err(Errno::NXIO) => break,
-                    file => {
-                        return file.and_then(|file| {
-                            rustix::fs::fcntl_setfl(&file, blocking)
-                                .map(|()| Reply::Opened { file, close_on_exec })
-                        });
-                    }
-                }
-            }
-            let path = path.display();
-            record.distort(
-                "fifo",
-                format!(
-                    "a write to the FIFO {path} cannot be staged, so it reached no reader outside; use --live"
-                ),
-            );
-            Err(Errno::NXIO)
-        })
-    }
-}
-
-/// The FIFOs that threads are waiting to open. Dropping this wakes them.
-#[derive(Default)]
-pub(super) struct OpeningFifos(Vec<Weak<OwnedFd>>);
-
-impl OpeningFifos {
-    fn add(&mut self, handle: &Arc<OwnedFd>) {
-        self.0.retain(|fifo| fifo.strong_count() > 0);
-        self.0.push(Arc::downgrade(handle));
-    }
-}
-
-impl Drop for OpeningFifos {
-    fn drop(&mut self) {
-        for fifo in self.0.iter().filter_map(Weak::upgrade) {
-            let _ = rustix::fs::open(
-                path_to(&*fifo),
-                OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC,
-                Mode::empty(),
-            );
         }
     }
 }

@@ -50,7 +50,8 @@ impl Supervisor<'_> {
             // Without them ssh names the file that it refuses.
             let _ = self.view.cover_ssh_configuration(&*self.gate);
         }
-        if is_guarded { self.open_in_view(caller, &target, open) } else { Ok(Reply::Resume) }
+        let might_hang = self.is_cut_off_fifo(&target) && !open.flags.contains(OFlags::PATH);
+        if is_guarded || might_hang { self.open_in_view(caller, &target, open) } else { Ok(Reply::Resume) }
     }
 
     /// Whether the command can do nothing, short of staging another place, to change where `text` leads.

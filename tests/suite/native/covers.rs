@@ -74,3 +74,14 @@ fn a_hosts_fifo_and_socket_hear_nothing() {
     fixture.setup(line);
     assert_eq!(heard(), (true, true));
 }
+
+#[test]
+fn an_existing_fifo_joins_the_runs_own_processes_and_never_hangs_it() {
+    let fixture = prepared(Fixture::new(), "mkfifo fifo");
+    for line in ["cat fifo & echo through > fifo; wait", "echo through > fifo & cat fifo; wait"] {
+        fixture.sh(line).assert_applied().assert_stdout("through\n");
+    }
+    for alone in ["read -r word < fifo", "echo word > fifo"] {
+        distortion(fixture.dry(alone).assert_code(1), "fifo");
+    }
+}
