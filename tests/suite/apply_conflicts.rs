@@ -267,3 +267,26 @@ fn a_commit_lands_though_the_host_prunes_its_object_directories() {
         }
     }
 }
+
+#[test]
+fn a_gc_outside_spares_the_objects_that_a_run_adds() {
+    let fixture = repository("");
+    fixture.setup("mkdir -p .git/objects/{{0..9},{a..f}}{{0..9},{a..f}}");
+    meanwhile(&fixture, "echo run >> a; git add a", "git gc -q").assert_applied();
+    assert_eq!(fixture.setup("git fsck --no-dangling && git show :a"), "old\nrun\n");
+}
+
+#[test]
+fn a_linked_file_in_a_removed_tree_may_gain_or_lose_a_name_and_nothing_else() {
+    let given = "mkdir d; echo old > d/f; ln d/f g; ln d/f h; echo new > new; touch -d @5 g new";
+    for host in ["cp -p new d/f", "chmod 600 d/f", "chmod 600 g; ln g i", "setfattr -n user.a -v 1 g"] {
+        let fixture = Disk::Home.with(given);
+        meanwhile(&fixture, "rm -r d", host).assert_conflict("d/f");
+        assert_eq!(fixture.read("d/f"), fixture.read("g"));
+    }
+    for host in ["ln g i", "rm h"] {
+        let fixture = Disk::Home.with(given);
+        meanwhile(&fixture, "rm -r d", host).assert_applied();
+        assert!(!fixture.path("d").exists());
+    }
+}

@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use previewexec_policy::effect::FileType;
+use previewexec_preview::stage::Changes;
 use previewexec_preview::stage::files::{Handle, Properties, Status, is_locked, same_content};
 
 use super::baseline::Baseline;
@@ -73,13 +74,20 @@ pub(super) fn examine_tree(
     top: &Handle,
     path: &Path,
     baseline: &Baseline,
+    changes: Option<&Changes>,
 ) -> io::Result<(u64, Option<Conflict>)> {
     let (mut bytes, mut found) = (0, None::<Conflict>);
     survey(top, path, &mut |path, status: &Status, _| {
         bytes += status.disk_bytes;
         // Linking to a file elsewhere, as package managers do, also counts as a change of its inode.
+        let is_altered = || {
+            changes.and_then(|changes| changes.linked_file(path)).is_some_and(|seen| seen.is_altered(status))
+        };
         let is_changed = baseline.has_changed(status)
-            && (!status.is_linked() || status.modified >= baseline.started || found.is_some());
+            && (!status.is_linked()
+                || status.modified >= baseline.started
+                || found.is_some()
+                || is_altered());
         if (status.is_mount_point || is_changed)
             && found.as_ref().is_none_or(|found| path.starts_with(&found.path))
         {

@@ -266,6 +266,7 @@ impl Reverser<'_> {
                     &found,
                     path,
                     &Baseline { started: self.run.applied, index: &|_| None, restored: Restored::new() },
+                    None,
                 )? {
                     (_, Some(within)) => Ok(Err(within)),
                     _ => conflict(Reason::Changed),

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::files::Properties;
 use super::writes::LinkEnd;
-use super::{StandIn, Timestamp};
+use super::{LinkedFile, StandIn, Timestamp};
 use crate::Distortion;
 
 /// An index into [`Changes`]. A parent's is lower than its children's.
@@ -40,6 +40,9 @@ pub struct Changes {
     pub(super) contents: BTreeMap<EntryId, Content>,
     pub(super) vias: BTreeMap<EntryId, Vec<Hop>>,
     pub(super) distortions: Vec<Distortion>,
+    /// A kept stage goes without these.
+    #[serde(skip)]
+    pub(super) linked_files: BTreeMap<EntryId, LinkedFile>,
 }
 
 /// One path.
@@ -221,6 +224,11 @@ impl Changes {
 
     pub(super) fn find(&self, path: &Path) -> Option<EntryId> {
         self.nearest(path).filter(|(_, exact)| *exact).map(|(id, _)| id)
+    }
+
+    /// The host's hard-linked file at this real path, as the command saw it.
+    pub fn linked_file(&self, path: &Path) -> Option<&LinkedFile> {
+        self.linked_files.get(&self.find(path)?)
     }
 
     /// Whether the stage leaves an entry at this real path.

@@ -4,6 +4,9 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use previewexec_policy::effect::Hop;
+use rustix::fs::{FileType, Stat};
+
+use super::files::Status;
 
 /// The upper layers of one run, and what the supervisor saw that they keep no trace of.
 ///
@@ -58,6 +61,37 @@ pub struct Touch {
     /// Its mode, owner or attributes were set by path.
     pub metadata_set: bool,
     pub via: Vec<Hop>,
+    /// What the command first saw, if that was a file with several names.
+    pub linked: Option<Box<LinkedFile>>,
+}
+
+/// Enough of a hard-linked file to tell a change to it from the gain or loss of a name.
+#[derive(Clone, Copy, Debug)]
+pub struct LinkedFile {
+    links: u32,
+    mode: u32,
+    size: u64,
+    modified: Timestamp,
+    changed: Timestamp,
+}
+
+impl LinkedFile {
+    pub(crate) fn of(stat: &Stat) -> Option<Self> {
+        let is_linked = stat.st_nlink > 1 && !FileType::from_raw_mode(stat.st_mode).is_dir();
+        is_linked.then_some(Self {
+            links: stat.st_nlink as _,
+            mode: stat.st_mode & 0o7777,
+            size: stat.st_size as _,
+            modified: Timestamp { seconds: stat.st_mtime as _, nanoseconds: stat.st_mtime_nsec as _ },
+            changed: Timestamp { seconds: stat.st_ctime as _, nanoseconds: stat.st_ctime_nsec as _ },
+        })
+    }
+
+    /// Whether the file has changed in a way that a new link count does not explain.
+    pub fn is_altered(&self, now: &Status) -> bool {
+        (self.mode, self.size, self.modified) != (now.mode, now.size, now.modified)
+            || (self.links == now.links && self.changed != now.changed)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -13,7 +13,7 @@ mod writes;
 
 pub use changes::{Change, Changes, Entry, EntryId};
 pub use files::PathError;
-pub use layout::{Identity, Layer, Rename, Stage, StandIn, Timestamp, Touch};
+pub use layout::{Identity, Layer, LinkedFile, Rename, Stage, StandIn, Timestamp, Touch};
 pub use notices::{Notice, Notices};
 pub use scan::ScanOptions;
 pub use trash::{REPLACED_SUFFIX, TRASH, empty_trash, remove_tree};

@@ -11,6 +11,7 @@ use super::caller::Caller;
 use super::held::Reply;
 use super::resolve::{Ending, Target};
 use super::{Supervisor, perform};
+use crate::stage::LinkedFile;
 use crate::view::parent_of;
 use crate::view::tree::{Tree, permissions};
 use crate::{Route, SetupError};
@@ -253,14 +254,19 @@ impl Supervisor<'_> {
         if target.is_directory() {
             self.view.note_directory(&target.path);
         }
-        self.view.touch(&target.path, &target.via, target.stat.is_ok(), |touch| match *intent {
-            Intent::Replace(_) | Intent::Remove | Intent::MoveAway => {
-                (touch.rewritten, touch.unlinked) = (true, true)
+        let linked = target.stat.ok().and_then(|stat| LinkedFile::of(&stat));
+        let linked = linked.filter(|_| !self.view.is_upper(&target.path));
+        self.view.touch(&target.path, &target.via, target.stat.is_ok(), |touch| {
+            touch.linked = touch.linked.take().or(linked.map(Box::new));
+            match *intent {
+                Intent::Replace(_) | Intent::Remove | Intent::MoveAway => {
+                    (touch.rewritten, touch.unlinked) = (true, true)
+                }
+                Intent::Modify { truncates } => touch.rewritten |= truncates,
+                Intent::Metadata { sets_times: true, .. } => touch.times_set = true,
+                Intent::Metadata { .. } => touch.metadata_set = true,
+                Intent::Create(_) | Intent::Share => {}
             }
-            Intent::Modify { truncates } => touch.rewritten |= truncates,
-            Intent::Metadata { sets_times: true, .. } => touch.times_set = true,
-            Intent::Metadata { .. } => touch.metadata_set = true,
-            Intent::Create(_) | Intent::Share => {}
         });
         self.record.count_staged(target.path.as_os_str());
     }

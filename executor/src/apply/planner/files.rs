@@ -61,7 +61,7 @@ impl Planner<'_, '_> {
         host: &Handle,
         status: &Status,
     ) -> io::Result<()> {
-        match examine_tree(host, &self.path, self.baseline)? {
+        match examine_tree(host, &self.path, self.baseline, Some(self.changes))? {
             (_, Some(conflict)) => self.conflict_at(conflict),
             (bytes, None) => {
                 self.result.plan.bytes += bytes;
