@@ -42,34 +42,34 @@ pub(crate) fn run(spec: &Spec, gate: Arc<dyn Gate>, control: &Control) -> Result
     control.attach(Arc::clone(&sandbox), directory.map(|_| Arc::clone(&stage)));
 
     let record = Record::new(spec.limits.effects, control.clone());
-    let outcome =
-        View::arrange(spec, &*gate, Arc::clone(&sandbox), ids, Arc::clone(&stage)).and_then(|view| {
-            let (listener, inner_sockets) = await_confinement(&sandbox)?;
-            let mut supervisor = Supervisor {
-                spec,
-                passed: &passed,
-                gate,
-                control,
-                sandbox: Arc::clone(&sandbox),
-                view,
-                held: Held::new(listener),
-                record: record.clone(),
-                resolver: Default::default(),
-                inner_sockets: Arc::new(inner_sockets),
-                network: None,
-                own_sockets: Vec::new(),
-                own_links: Default::default(),
-                drafts: Vec::new(),
-                opening_fifos: Default::default(),
-                has_started: false,
-                has_ssh_copies: false,
-                settled_reads: Default::default(),
-                failure: None,
-            };
-            let ending = supervisor.serve(signals.as_ref(), directory);
-            supervisor.land_closed_drafts();
-            Ok((supervisor.failure.take().map_or(ending, Err), supervisor.network))
-        });
+    let arranged = View::arrange(spec, &*gate, Arc::clone(&sandbox), ids, Arc::clone(&stage));
+    let outcome = arranged.map_err(|error| root_cause(&sandbox, error)).and_then(|view| {
+        let (listener, inner_sockets) = await_confinement(&sandbox)?;
+        let mut supervisor = Supervisor {
+            spec,
+            passed: &passed,
+            gate,
+            control,
+            sandbox: Arc::clone(&sandbox),
+            view,
+            held: Held::new(listener),
+            record: record.clone(),
+            resolver: Default::default(),
+            inner_sockets: Arc::new(inner_sockets),
+            network: None,
+            own_sockets: Vec::new(),
+            own_links: Default::default(),
+            drafts: Vec::new(),
+            opening_fifos: Default::default(),
+            has_started: false,
+            has_ssh_copies: false,
+            settled_reads: Default::default(),
+            failure: None,
+        };
+        let ending = supervisor.serve(signals.as_ref(), directory);
+        supervisor.land_closed_drafts();
+        Ok((supervisor.failure.take().map_or(ending, Err), supervisor.network))
+    });
     let (ending, network) = outcome.unwrap_or_else(|error| (Err(error), None));
     let cut_short = control.detach();
     if ending.is_err() || cut_short.is_some() {
@@ -99,6 +99,15 @@ fn discard(stage: &Path) {
     if let Ok((parent, name)) = Tree::HOST.entry(stage) {
         // What stays is cleared up with other abandoned stages.
         let _ = crate::stage::remove_tree(parent.as_fd(), name);
+    }
+}
+
+/// If init failed first, the supervisor's own error is only that init is gone.
+fn root_cause(sandbox: &Sandbox, error: SetupError) -> SetupError {
+    sandbox.kill();
+    match sandbox.events.receive() {
+        Ok((Event::Failed(failure), _)) => failure.into(),
+        _ => error,
     }
 }
 
