@@ -23,7 +23,8 @@ built() {
 # Sets $suite to the end-to-end test binary, and PREVIEWEXEC_BIN to the fresh build unless it is set.
 build_suite() {
     local binary
-    binary=$(built previewexec build --workspace)
+    # With the tests' features, so that nothing is compiled twice.
+    binary=$(built previewexec build --workspace --bins --test suite)
     export PREVIEWEXEC_BIN=${PREVIEWEXEC_BIN:-$binary}
     # shellcheck disable=SC2034
     suite=$(built suite test --workspace --test suite --no-run)
