@@ -105,10 +105,13 @@ fn discard(stage: &Path) {
 /// If init failed first, the supervisor's own error is only that init is gone.
 fn root_cause(sandbox: &Sandbox, error: SetupError) -> SetupError {
     sandbox.kill();
-    match sandbox.events.receive() {
-        Ok((Event::Failed(failure), _)) => failure.into(),
-        _ => error,
+    // The command's process may have reported in before that.
+    while let Ok((event, _)) = sandbox.events.receive() {
+        if let Event::Failed(failure) = event {
+            return failure.into();
+        }
     }
+    error
 }
 
 fn await_confinement(sandbox: &Arc<Sandbox>) -> Result<(Listener, InnerSockets), SetupError> {
