@@ -3,20 +3,17 @@
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Seek};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use previewexec_policy::effect::FileType;
-use previewexec_preview::stage::files::{Handle, Properties, Status, check_depth};
-use rustix::fs::{SeekFrom, seek};
+use previewexec_preview::stage::files::{Handle, Properties, Status, check_depth, copy_sparsely};
 use rustix::io::Errno;
 
 use super::meter::Meter;
 use super::places::Spot;
 
 const SET_ID_BITS: u32 = 0o6000;
-/// Progress is told after each piece of this size.
-const PIECE: u64 = 64 << 20;
 
 /// Copies entries with all their properties. Names that share a file do so in the copies too.
 #[derive(Default)]
@@ -88,21 +85,9 @@ pub fn link_if_possible(directory: &Handle, name: &OsStr, file: &Handle) -> io::
     }
 }
 
-/// Leaves holes as they are.
-pub fn copy_data(mut from: &File, mut to: &File, size: u64, meter: &mut Meter) -> io::Result<()> {
-    let mut offset = 0;
-    while offset < size {
-        let start = match seek(from, SeekFrom::Data(offset)) {
-            Err(Errno::NXIO) => break,
-            start => start?,
-        };
-        offset = seek(from, SeekFrom::Hole(start))?.min(start + PIECE);
-        from.seek(io::SeekFrom::Start(start))?;
-        to.seek(io::SeekFrom::Start(start))?;
-        let copied = io::copy(&mut from.take(offset - start), &mut to)?;
-        meter.advance(copied.div_ceil(4096) * 4);
-    }
-    to.set_len(size)
+/// The meter counts KiB, in whole pages.
+pub fn copy_data(from: &File, to: &File, size: u64, meter: &mut Meter) -> io::Result<()> {
+    copy_sparsely(from, to, size, |copied| meter.advance(copied.div_ceil(4096) * 4))
 }
 
 /// Gives `copy` what its file system can hold, and what the caller may give.

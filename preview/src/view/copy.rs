@@ -2,15 +2,13 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Read, Seek};
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-use rustix::fs::{
-    AtFlags, CWD, FileType, Gid, Mode, OFlags, SeekFrom, Stat, Timespec, Timestamps, Uid, XattrFlags,
-};
-use rustix::io::{Errno, Result};
+use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, Stat, Timespec, Timestamps, Uid, XattrFlags};
+use rustix::io::Result;
 
 use super::tree::{errno_of, kind, path_to, permissions};
+use crate::stage::files::copy_sparsely;
 
 /// The longest attribute, and the longest list of them.
 const ATTRIBUTE_BYTES: usize = 64 * 1024;
@@ -38,25 +36,10 @@ pub(crate) fn fill(source: &OwnedFd, copy: &OwnedFd) -> Result<()> {
     if kind(&stat) == FileType::RegularFile && stat.st_size > 0 {
         rustix::fs::chmod(path_to(copy), Mode::RUSR | Mode::WUSR)?;
         let open = |handle, flags| rustix::fs::open(path_to(handle), flags | OFlags::CLOEXEC, Mode::empty());
-        copy_data(open(source, OFlags::RDONLY)?.into(), open(copy, OFlags::WRONLY)?.into())
-            .map_err(errno_of)?;
+        let (from, to) = (File::from(open(source, OFlags::RDONLY)?), File::from(open(copy, OFlags::WRONLY)?));
+        copy_sparsely(&from, &to, stat.st_size as u64, drop).map_err(errno_of)?;
     }
     copy_metadata(source, &stat, copy)
-}
-
-/// Holes stay holes.
-fn copy_data(source: File, mut copy: File) -> io::Result<()> {
-    let mut end = 0;
-    loop {
-        let start = match rustix::fs::seek(&source, SeekFrom::Data(end)) {
-            Err(Errno::NXIO) => return copy.set_len(source.metadata()?.len()),
-            start => start?,
-        };
-        end = rustix::fs::seek(&source, SeekFrom::Hole(start))?;
-        (&source).seek(io::SeekFrom::Start(start))?;
-        copy.seek(io::SeekFrom::Start(start))?;
-        io::copy(&mut (&source).take(end - start), &mut copy)?;
-    }
 }
 
 /// Owner and group are copied where the caller may give them. The callers deal with the rest.

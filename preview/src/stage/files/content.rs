@@ -1,7 +1,7 @@
-//! Reading files side by side, in time that grows with their data and not with their holes.
+//! Comparing and copying files, in time that grows with their data and not with their holes.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read, Seek};
 
 use previewexec_policy::effect::FileType;
 use rustix::buffer::spare_capacity;
@@ -11,6 +11,29 @@ use rustix::io::{Errno, pread};
 use super::{Handle, Status};
 
 const BLOCK: u64 = 64 << 10;
+/// Progress is told after each piece of this size.
+const PIECE: u64 = 64 << 20;
+
+/// Leaves holes as they are. `progress` gets the length of each piece that was copied.
+pub fn copy_sparsely(
+    mut from: &File,
+    mut to: &File,
+    size: u64,
+    mut progress: impl FnMut(u64),
+) -> io::Result<()> {
+    let mut offset = 0;
+    while offset < size {
+        let start = match seek(from, SeekFrom::Data(offset)) {
+            Err(Errno::NXIO) => break,
+            start => start?,
+        };
+        offset = seek(from, SeekFrom::Hole(start))?.min(start + PIECE);
+        from.seek(io::SeekFrom::Start(start))?;
+        to.seek(io::SeekFrom::Start(start))?;
+        progress(io::copy(&mut from.take(offset - start), &mut to)?);
+    }
+    to.set_len(size)
+}
 
 /// Calls `visit` with an offset and each file's bytes there, until it returns `false`, which is then
 /// the result. A block is short where its file ends. Those that are holes in every file are skipped.

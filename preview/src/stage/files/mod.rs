@@ -10,7 +10,7 @@ mod status;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use content::{for_each_block, same_content};
+pub use content::{copy_sparsely, for_each_block, same_content};
 pub use handle::{Handle, Listed};
 pub use locks::is_locked;
 pub use properties::{Attributes, Properties};
