@@ -17,6 +17,7 @@ fn vite_is_reached_from_the_host_and_from_another_call_and_reloads_after_an_edit
     fixture.write("package.json", r#"{"type": "module", "scripts": {"dev": "vite"}}"#);
     fixture.write("index.html", r#"<script type="module" src="/main.js"></script>"#);
     fixture.write("main.js", "console.log('first')");
+    fixture.write("other.js", "console.log('first')");
     let running =
         fixture.shell(&format!("npm run dev -- --port {port} --strictPort")).flags(["--live"]).spawn();
     running.expect("ready in");
@@ -40,8 +41,10 @@ fn vite_is_reached_from_the_host_and_from_another_call_and_reloads_after_an_edit
     fixture.write("main.js", "console.log('second')");
     expect("full-reload");
     wait_until("the edit to be served", || get(host, "/main.js").unwrap().contains("second"));
-    fixture.sh("sed -i s/second/third/ main.js").assert_applied();
-    wait_until("another call's edit to be served", || get(host, "/main.js").unwrap().contains("third"));
+    // Another file, since Vite drops a change that comes within 50 ms of the last to the same one.
+    assert!(get(host, "/other.js").unwrap().contains("first"));
+    fixture.sh("sed -i s/first/third/ other.js").assert_applied();
+    wait_until("another call's edit to be served", || get(host, "/other.js").unwrap().contains("third"));
 
     running.signal(Signal::TERM);
     assert_eq!(running.finish().report()["verdict"], "allow");
