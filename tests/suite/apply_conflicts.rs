@@ -276,17 +276,131 @@ fn a_gc_outside_spares_the_objects_that_a_run_adds() {
     assert_eq!(fixture.setup("git fsck --no-dangling && git show :a"), "old\nrun\n");
 }
 
+const LINKED: &str =
+    "mkdir d; echo old | tee d/{f,single}; ln d/f g; ln d/f h; echo new > new; touch -d @5 g new";
+
+/// When the host acts.
+#[derive(Clone, Copy, Debug)]
+enum Moment {
+    BeforeTheCommand,
+    AfterTheCommand,
+    BeforeTheApproval,
+}
+
+impl Moment {
+    fn run(self, fixture: &Fixture, line: &str, host: &str) -> Run {
+        match self {
+            Self::BeforeTheCommand => {
+                let mut running = fixture.shell(&format!("touch early; echo ready; read -r; {line}")).spawn();
+                running.expect("ready");
+                fixture.setup(host);
+                running.send("\n");
+                running.finish()
+            }
+            Self::AfterTheCommand => meanwhile(fixture, line, host),
+            Self::BeforeTheApproval => {
+                let run = fixture.sh(&format!("touch .envrc; {line}"));
+                fixture.setup(host);
+                fixture.cli(["approve", run.request_id(), "--by", "tester"])
+            }
+        }
+    }
+}
+
+const MOMENTS: [Moment; 3] = [Moment::BeforeTheCommand, Moment::AfterTheCommand, Moment::BeforeTheApproval];
+
 #[test]
-fn a_linked_file_in_a_removed_tree_may_gain_or_lose_a_name_and_nothing_else() {
-    let given = "mkdir d; echo old > d/f; ln d/f g; ln d/f h; echo new > new; touch -d @5 g new";
-    for host in ["cp -p new d/f", "chmod 600 d/f", "chmod 600 g; ln g i", "setfattr -n user.a -v 1 g"] {
-        let fixture = Disk::Home.with(given);
-        meanwhile(&fixture, "rm -r d", host).assert_conflict("d/f");
-        assert_eq!(fixture.read("d/f"), fixture.read("g"));
+fn a_change_to_a_linked_file_in_a_removed_tree_is_a_conflict_whenever_it_comes() {
+    for (host, path) in [
+        ("cp -p new d/f", "d/f"),
+        ("chmod 600 g", "d/f"),
+        ("chmod 600 g; ln g i", "d/f"),
+        ("setfattr -n user.a -v 1 g; rm h", "d/f"),
+        ("ln d/single i; chmod 600 i", "d/single"),
+        ("chmod 600 g; previewexec -c 'mkdir e; ln g e/f'", "d/f"),
+    ] {
+        for moment in MOMENTS {
+            let fixture = Disk::Home.with(LINKED);
+            moment.run(&fixture, "rm -r d", host).assert_conflict(path);
+            assert_eq!(fixture.read("d/f"), fixture.read("g"), "{moment:?}");
+        }
     }
-    for host in ["ln g i", "rm h"] {
-        let fixture = Disk::Home.with(given);
-        meanwhile(&fixture, "rm -r d", host).assert_applied();
-        assert!(!fixture.path("d").exists());
+}
+
+#[test]
+fn a_name_that_it_provably_gains_or_loses_elsewhere_is_none() {
+    let install = "for n in 1 2; do previewexec -c \"mkdir e$n; ln g e$n/f\"; done";
+    for (host, moments) in [("ln g i", &MOMENTS[1..]), ("rm g h", &MOMENTS[1..]), (install, &MOMENTS[..])] {
+        for (moment, line) in
+            moments.iter().flat_map(|moment| [(moment, "rm -r d"), (moment, "rm -r d; mkdir d")])
+        {
+            let fixture = Disk::Home.with(LINKED);
+            moment.run(&fixture, line, host).assert_code(0);
+            assert!(!fixture.exists("d/f"), "{moment:?}");
+        }
     }
+}
+
+#[test]
+fn a_commit_lands_beside_a_gc_that_packs_its_branch_and_trims_its_logs() {
+    let given = "GIT_COMMITTER_DATE='2001-01-01 0:0' git commit -qm old --allow-empty; git commit -qm two --allow-empty";
+    for branch in ["main", "agent/one"] {
+        for moment in MOMENTS {
+            let fixture = repository(&format!("-b {branch}"));
+            fixture.setup(given);
+            moment.run(&fixture, "echo run >> a; git commit -qam run", "git gc -q").assert_code(0);
+            let shown = format!(
+                "git fsck --no-dangling 2>&1; git status -suno; git log -1 --format=%s; git log -g --format=%s HEAD; git log -g --format=%s {branch}"
+            );
+            assert_eq!(
+                fixture.setup(&shown),
+                format!("run\n{}", "run\ntwo\nfirst\n".repeat(2)),
+                "{moment:?}"
+            );
+            fixture.cli(["undo"]).assert_code(0);
+            assert_eq!(fixture.setup("git log -1 --format=%s"), "two\n");
+        }
+    }
+}
+
+#[test]
+fn a_gc_hides_no_change_to_the_branch() {
+    let unlogged = "git commit-tree -m host HEAD^{tree} > .git/refs/heads/b";
+    for (given, host) in [
+        ("", "git update-ref refs/heads/b $(git commit-tree -m host HEAD^{tree})"),
+        ("git gc -q", "git update-ref refs/heads/b $(git commit-tree -m host HEAD^{tree})"),
+        ("", "git branch -D b"),
+        ("", unlogged),
+    ] {
+        let fixture = repository("");
+        fixture.setup(&format!("git branch b; {given}"));
+        let line = "git update-ref refs/heads/b $(git commit-tree -m run HEAD^{tree})";
+        meanwhile(&fixture, line, &format!("{host}; git gc -q")).assert_code(123);
+        assert!(!fixture.setup("git log --all --format=%s").contains("run"), "{host}");
+    }
+}
+
+#[test]
+fn a_host_process_inside_a_renamed_directory_moves_with_it() {
+    for (line, new) in [
+        ("mv d e; echo run >> e/sub/f; rm e/f; touch e/new; chmod 750 e", "e"),
+        ("mkdir new; mv d new/e; mv new/e/f new/e/sub/g", "new/e"),
+        ("mv d e; mkdir d; touch d/f", "e"),
+        ("mv other gone; mv d other; touch other/sub/new", "other"),
+        ("test-helper exchange d other", "other"),
+    ] {
+        for disk in Disk::BOTH {
+            disk.same_as_native_and_undone(GIVEN, line);
+            let fixture = disk.with(GIVEN);
+            let inodes = |top: &str| fixture.setup(&format!("stat -c %i {top} {top}/sub"));
+            let before = inodes("d");
+            fixture.sh(line).assert_applied();
+            assert_eq!(inodes(new), before, "{line}");
+            fixture.cli(["undo"]).assert_code(0);
+            assert_eq!(inodes("d"), before, "{line}");
+        }
+    }
+    let fixture = Disk::Home.with(GIVEN);
+    fixture.setup("cd d; (cd ..; previewexec -c 'mv d e; echo run >> e/f'); echo host > later");
+    assert_eq!(fixture.setup("cat e/f e/later"), "old\nrun\nhost\n");
 }

@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 
 use crate::support::*;
 
-const GIVEN: &str = "mkdir -p gone/in moved; echo old | tee edited gone/in/f moved/f mode open linked type";
+const GIVEN: &str =
+    "mkdir -p gone/in moved/in; echo old | tee edited gone/in/f moved/{f,gone,in/f} mode open linked type";
 /// One of each kind of step. `.envrc` makes it wait, so that the apply can be run by itself.
 const LINE: &str = "set -e; echo new | tee -a edited open .envrc; rm -r gone type; mkdir -p type/in
-    ln linked type/in/twin; mv moved there; chmod 600 mode";
+    ln linked type/in/twin; mv moved there; chmod 600 mode; echo new >> there/in/f; mv there/gone there/in/new; chmod 750 there";
 
 /// The calls with which an apply changes anything. Those with `?` do not exist on every architecture.
 const CALLS: &str = "renameat2,?rename,?renameat,?unlink,unlinkat,linkat,mkdirat,symlinkat,?chmod,fchmod,fchmodat,\
@@ -104,6 +105,12 @@ fn break_every_step(disk: Disk, fault: &str) {
 
     let mut id = decided();
     for step in &forward {
+        // A second attempt no longer sets the workspace's time, and so has fewer of these.
+        if step.0 == "utimensat" {
+            seesaw.carry_out(&["approve", &id]);
+            seesaw.carry_out(&["undo"]);
+            id = decided();
+        }
         let (run, is_new) = seesaw.break_off(&["approve", &id], step, fault);
         assert!(run.code == 137 || is_new == (run.code == 0), "{step:?} left new={is_new}: {run}");
         if is_new {

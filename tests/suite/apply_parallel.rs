@@ -22,6 +22,8 @@ fn together(fixture: &Fixture, calls: impl Iterator<Item = (String, String)>) ->
 fn ten_agents_commit_in_ten_worktrees() {
     let fixture = Fixture::new();
     fixture.setup("git init -q; echo x > f; git add f; git commit -qm first; for n in {0..9}; do git worktree add -q ../w$n; done");
+    // Past the threshold of git's automatic maintenance.
+    fixture.setup("git repack -q; git tag -am tag tag; git repack -q; git config gc.autoPackLimit 1");
     for round in 0..2 {
         let line = |n| {
             format!(

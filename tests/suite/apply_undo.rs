@@ -58,6 +58,10 @@ fn a_later_change_stops_all_of_it() {
     for (line, later, path) in [
         ("echo run >> f", "echo later >> f", "f"),
         ("echo run >> f", "rm f", "f"),
+        ("echo run >> f", "setfattr -n user.a -v 1 f", "f"),
+        ("mkdir new; touch new/f", "setfacl -m u:1234:r new/f", "new/f"),
+        ("mkdir -p new/in; setfattr -n user.a -v 1 new/in", "setfattr -x user.a new/in", "new/in"),
+        ("mv d e", "setfattr -n user.a -v 1 e/f", "e/f"),
         ("rm f", "echo later > f", "f"),
         ("mkdir -p new/in", "touch new/in/later", "new/in/later"),
         ("mkdir new; echo run > new/f", "cp -p f new/f", "new/f"),
@@ -145,12 +149,17 @@ fn an_agent_undoes_only_its_own_runs() {
 
 #[test]
 fn what_the_policy_has_since_denied_only_a_person_undoes() {
-    let fixture = Fixture::new();
-    fixture.sh("touch f").assert_applied();
-    fixture.policy("[deny]\nwrite = ['f']");
-    fixture.cli(["undo"]).assert_code(121).assert_stderr_has("now denies");
-    fixture.cli(["undo", "--by", "tester"]).assert_code(0);
-    assert!(!fixture.exists("f"));
+    for (line, denied) in
+        [("touch f", "f"), ("mkdir -p new/in; touch new/in/f", "new/in/f"), ("rm -r d", "d/in/f")]
+    {
+        let fixture = Disk::Home.with("mkdir -p d/in; touch d/in/f");
+        let was_there = fixture.exists(denied);
+        fixture.sh(line).assert_applied();
+        fixture.policy(&format!("[deny]\nwrite = ['{denied}']"));
+        fixture.cli(["undo"]).assert_code(121).assert_stderr_has(&format!("now denies changes to {denied}"));
+        fixture.cli(["undo", "--by", "tester"]).assert_code(0);
+        assert_eq!(fixture.exists(denied), was_there);
+    }
 }
 
 #[test]

@@ -8,7 +8,7 @@ use previewexec_preview::stage::Changes;
 use previewexec_preview::stage::files::{Handle, Properties, Status, is_locked, same_content};
 
 use super::baseline::Baseline;
-use super::survey::survey;
+use super::survey::{Visited, survey};
 
 const CONFLICT_LIMIT: usize = 100;
 
@@ -77,23 +77,16 @@ pub(super) fn examine_tree(
     changes: Option<&Changes>,
 ) -> io::Result<(u64, Option<Conflict>)> {
     let (mut bytes, mut found) = (0, None::<Conflict>);
-    survey(top, path, &mut |path, status: &Status, _| {
+    survey(top, path, &mut |&Visited { path, status, .. }| {
         bytes += status.disk_bytes;
-        // Linking to a file elsewhere, as package managers do, also counts as a change of its inode.
-        let is_altered = || {
-            changes.and_then(|changes| changes.linked_file(path)).is_some_and(|seen| seen.is_altered(status))
-        };
-        let is_changed = baseline.has_changed(status)
-            && (!status.is_linked()
-                || status.modified >= baseline.started
-                || found.is_some()
-                || is_altered());
+        let is_changed = baseline.has_changed(path, status, changes);
         if (status.is_mount_point || is_changed)
             && found.as_ref().is_none_or(|found| path.starts_with(&found.path))
         {
             let reason = if status.is_mount_point { Reason::Mounted } else { Reason::Changed };
             found = Some(Conflict { path: path.to_owned(), reason });
         }
+        Ok(())
     })?;
     Ok((bytes, found))
 }

@@ -2,18 +2,14 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use previewexec_policy::effect::FileType;
-use previewexec_preview::stage::files::{Handle, Properties, Status, check_depth, copy_sparsely};
+use previewexec_preview::stage::files::{Handle, check_depth};
 use rustix::io::Errno;
 
 use super::meter::Meter;
 use super::places::Spot;
-
-const SET_ID_BITS: u32 = 0o6000;
 
 /// Copies entries with all their properties. Names that share a file do so in the copies too.
 #[derive(Default)]
@@ -50,27 +46,17 @@ impl Copier {
                 return Ok(());
             }
         }
-        let copy = match status.kind {
-            FileType::File => {
-                let (copy, file) = to.create_file(name)?;
-                copy_data(&from.read()?, &file, status.size, meter)?;
-                copy
+        let copy = to.create_like(name, (from, &status), |copied| meter.advance(kib_in_pages(copied)))?;
+        if status.is_directory() {
+            check_depth(depth)?;
+            for child in from.list()? {
+                path.push(&child.name);
+                self.copy_entry(&from.entry(&child.name)?, &copy, path, depth + 1, meter)?;
+                path.pop();
             }
-            FileType::Directory => {
-                check_depth(depth)?;
-                let copy = to.create_directory(name)?;
-                for child in from.list()? {
-                    path.push(&child.name);
-                    self.copy_entry(&from.entry(&child.name)?, &copy, path, depth + 1, meter)?;
-                    path.pop();
-                }
-                meter.advance(status.disk_bytes >> 10);
-                copy
-            }
-            FileType::Symlink => to.create_symlink(name, &from.target()?)?,
-            _ => to.create_special(name, from)?,
-        };
-        copy_properties(from, &status, &copy)
+            meter.advance(status.disk_bytes >> 10);
+        }
+        copy.copy_properties(from, &status)
     }
 }
 
@@ -85,46 +71,8 @@ pub fn link_if_possible(directory: &Handle, name: &OsStr, file: &Handle) -> io::
     }
 }
 
-/// The meter counts KiB, in whole pages.
-pub fn copy_data(from: &File, to: &File, size: u64, meter: &mut Meter) -> io::Result<()> {
-    copy_sparsely(from, to, size, |copied| meter.advance(copied.div_ceil(4096) * 4))
-}
-
-/// Gives `copy` what its file system can hold, and what the caller may give.
-fn copy_properties(from: &Handle, status: &Status, copy: &Handle) -> io::Result<()> {
-    let fresh = copy.status()?;
-    let mut wanted = Properties::between((&fresh, &copy.attributes()?), (status, &from.attributes()?));
-    wanted.mode = (status.kind != FileType::Symlink).then_some(status.mode);
-    if let Some(owner) = wanted.owner.take()
-        && !give_away(copy, &fresh, owner)?
-        && !status.is_directory()
-    {
-        wanted.mode = wanted.mode.map(|mode| mode & !SET_ID_BITS);
-    }
-    for attribute in std::mem::take(&mut wanted.attributes) {
-        set_if_possible(copy, &Properties { attributes: [attribute].into(), ..Properties::default() })?;
-    }
-    set_if_possible(copy, &wanted).map(drop)
-}
-
-/// Sets the owner, or else the group alone. Returns whether it set both.
-pub fn give_away(entry: &Handle, status: &Status, (uid, gid): (u32, u32)) -> io::Result<bool> {
-    let set = |owner| set_if_possible(entry, &Properties { owner: Some(owner), ..Properties::default() });
-    Ok(set((uid, gid))? || set((status.uid, gid)).map(|_| false)?)
-}
-
-fn set_if_possible(entry: &Handle, properties: &Properties) -> io::Result<bool> {
-    match entry.set(properties) {
-        Err(error)
-            if matches!(
-                Errno::from_io_error(&error),
-                Some(Errno::PERM | Errno::OPNOTSUPP | Errno::INVAL)
-            ) =>
-        {
-            Ok(false)
-        }
-        result => result.map(|()| true),
-    }
+pub fn kib_in_pages(bytes: u64) -> u64 {
+    bytes.div_ceil(4096) * 4
 }
 
 /// Renames an entry. A container's root refuses that for a directory of its image, which then moves
@@ -143,7 +91,7 @@ pub fn move_piecemeal(from: &Handle, name: &OsStr, to: &Handle, to_name: &OsStr)
         move_piecemeal(&source, &child.name, &destination, &child.name)?;
     }
     if is_new {
-        copy_properties(&source, &status, &destination)?;
+        destination.copy_properties(&source, &status)?;
     }
     from.remove_directory(name)
 }

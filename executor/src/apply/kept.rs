@@ -153,11 +153,8 @@ impl Kept {
             let path = text::unicode(path);
             self.label.indexes.iter().find(|(known, _)| *known == path).map(|(_, digest)| *digest)
         };
-        let baseline = Baseline {
-            started: self.changes.started(),
-            index,
-            restored: recall_restored(&self.label.directory),
-        };
+        let restored = recall_restored(&self.label.directory);
+        let baseline = Baseline::new(&self.claim.store, self.changes.started(), index, restored);
         let landing = self.claim.land(&self.changes, options, &baseline)?;
         if matches!(landing, Landing::Applied { .. }) {
             self.claim.store.forget_kept(&self.claim.id);

@@ -16,6 +16,8 @@ mod diff;
 mod exclusion;
 mod format;
 mod git_index;
+mod git_refs;
+mod graft;
 mod kept;
 mod meter;
 mod overwrite;

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 
 use previewexec_preview::stage::files::{Handle, Properties, for_each_block};
 
-use super::copy::copy_data;
+use super::copy::kib_in_pages;
 use super::meter::Meter;
 use super::places::Spot;
 
@@ -14,9 +14,8 @@ use super::places::Spot;
 pub fn back_up(file: &Handle, backup: &Spot, meter: &mut Meter) -> io::Result<()> {
     let partial = Spot { name: "partial".into(), ..backup.clone() };
     partial.remove()?;
-    let (_, copy) = partial.directory.create_file(&partial.name)?;
-    copy_data(&file.read()?, &copy, file.status()?.size, meter)?;
-    copy.sync_data()?;
+    let progress = |copied| meter.advance(kib_in_pages(copied));
+    partial.directory.create_like(&partial.name, (file, &file.status()?), progress)?.read()?.sync_data()?;
     partial.move_to(backup)
 }
 

@@ -80,11 +80,12 @@ impl Places {
         self.spot(plan, Place::Host(step.directory), &step.name)
     }
 
-    pub fn source(&mut self, plan: &Plan, step: usize, source: Source) -> io::Result<Spot> {
-        let step = &plan.steps[step];
+    pub fn source(&mut self, plan: &Plan, index: usize, source: Source) -> io::Result<Spot> {
+        let step = &plan.steps[index];
         match source {
             Source::Staged => self.spot(plan, Place::Staged(step.directory), &step.name),
             Source::Stored(undone) => self.spot(plan, Place::UndoneStore, stored_name(undone as usize)),
+            Source::Merged => self.spot(plan, Place::Store, format!("merged-{index}")),
         }
     }
 

@@ -1,11 +1,14 @@
 //! The steps of one apply or undo. The journal stores these types, so a change needs a new format.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use previewexec_policy::lossless;
 use previewexec_preview::stage::files::Properties;
 use serde::{Deserialize, Serialize};
+
+use super::baseline::Relinks;
+use super::graft::Grafting;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Plan {
@@ -23,6 +26,9 @@ pub struct Plan {
     pub directories: Vec<Directory>,
     pub steps: Vec<Step>,
     pub grafts: Vec<Graft>,
+    /// Known once all steps have been taken.
+    pub grafting: Grafting,
+    pub relinks: Relinks,
     /// The size of what is replaced.
     pub bytes: u64,
 }
@@ -107,6 +113,8 @@ pub enum Source {
     Staged,
     /// What this step of the undone run replaced.
     Stored(u32),
+    /// What the apply itself has written to the store for this step.
+    Merged,
 }
 
 /// A renamed entry lands as a copy. Afterwards the copy changes places with the original, which a
@@ -115,14 +123,22 @@ pub enum Source {
 pub struct Graft {
     pub removed: Within,
     pub landed: Within,
+    /// Otherwise it is a directory whose entries differ, and the two change places without them.
+    pub is_whole: bool,
 }
 
 /// A path beneath what a step moves. An empty one is that entry itself.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Within {
     pub step: usize,
     #[serde(with = "lossless")]
     pub path: PathBuf,
+}
+
+impl Within {
+    pub fn join(&self, name: &OsStr) -> Self {
+        Self { step: self.step, path: self.path.join(name) }
+    }
 }
 
 impl From<Source> for Incoming {
@@ -161,6 +177,8 @@ impl Plan {
             directories: Vec::new(),
             steps: Vec::new(),
             grafts: Vec::new(),
+            grafting: Grafting::default(),
+            relinks: Relinks::new(),
             bytes: 0,
         }
     }

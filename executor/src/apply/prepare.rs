@@ -1,6 +1,6 @@
 //! Makes staged entries what they would have been on the host. It changes the stage alone.
 
-use std::io;
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use previewexec_policy::effect::FileType;
@@ -8,8 +8,7 @@ use previewexec_preview::stage::files::{At, Handle, Properties, if_present, same
 use previewexec_preview::stage::{Change, Changes, EntryId, Notice, PathError};
 
 use super::Options;
-use super::copy::give_away;
-use super::places::Places;
+use super::places::{Places, Spot};
 use super::plan::{Source, Within};
 use super::planner::{Planned, Regroup};
 
@@ -57,10 +56,22 @@ pub fn prepare(
             Tree { top, step, regroup: planned.groups.get(&planned.plan.steps[step].directory).copied() };
         places
             .source(&planned.plan, step, Source::Staged)
-            .and_then(|staged| preparer.entry(top, &staged.directory, tree))
+            .and_then(|staged| {
+                preparer.entry(top, &staged.directory, tree)?;
+                let Planned { plan, merged, .. } = &*preparer.planned;
+                let Some(content) = merged.get(&top) else { return Ok(()) };
+                write_like(&staged.open()?, content, &places.source(plan, step, Source::Merged)?)
+            })
             .or_else(|error| Err(error).at("prepare", &changes.path(top)))?;
     }
     Ok(preparer.amendments)
+}
+
+fn write_like(model: &Handle, content: &[u8], spot: &Spot) -> io::Result<()> {
+    spot.remove()?;
+    let (entry, mut file) = spot.directory.create_file(&spot.name)?;
+    file.write_all(content)?;
+    entry.copy_properties(model, &model.status()?)
 }
 
 /// A staged file that has landed must not stay linked to a name that has not.
@@ -118,7 +129,7 @@ impl Preparer<'_> {
             }
             _ => return Ok(()),
         };
-        if !give_away(staged, &status, owner)? && stand_in.is_some() {
+        if !staged.give_away(&status, owner)? && stand_in.is_some() {
             mode &= if status.is_directory() { !0 } else { 0o777 };
             if !self.changes[id].is_intact() {
                 self.planned.notices.add(Notice::NewOwner, &self.changes.path(id));

@@ -109,6 +109,10 @@ struct Rollback<'a> {
 
 impl Rollback<'_> {
     fn run(&mut self) -> Result<Vec<PathBuf>, PathError> {
+        let regrafted = self.plan.grafting.take_back(self.plan, &mut self.places);
+        for status in regrafted.at("take back a rename in", &self.plan.workspace)? {
+            self.note_restored(Some(status));
+        }
         let mut left = Vec::new();
         for step in (0..self.plan.steps.len()).rev() {
             let path = self.plan.path(step);

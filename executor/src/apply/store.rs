@@ -166,7 +166,7 @@ impl Claim {
     pub fn apply(&self, changes: &Changes, options: Options) -> Result<Landing> {
         let started = changes.started();
         let index = &|path: &Path| self.indexes.digest(path, started);
-        self.land(changes, options, &Baseline { started, index, restored: Restored::new() })
+        self.land(changes, options, &Baseline::new(&self.store, started, index, Restored::new()))
     }
 
     pub(super) fn land(&self, changes: &Changes, options: Options, baseline: &Baseline) -> Result<Landing> {

@@ -1,5 +1,6 @@
 //! Carries out a plan under the journal. The caller holds the store's lock.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -11,10 +12,11 @@ use previewexec_preview::stage::{Notice, Notices, PathError};
 use super::conflict::{Conflict, Reason};
 use super::copy::{Copier, link_if_possible, move_piecemeal};
 use super::format::write_frame;
+use super::graft::Grafting;
 use super::meter::Meter;
 use super::overwrite::{back_up, set_properties, write_content};
 use super::places::{Places, Spot};
-use super::plan::{Action, Graft, Incoming, Overwrite, Phase, Plan, Step, Swap};
+use super::plan::{Action, Incoming, Overwrite, Phase, Plan, Step, Swap};
 use super::prepare::Amendment;
 use super::store::Store;
 use super::survey::{fingerprint, mark};
@@ -86,16 +88,21 @@ impl Transaction<'_, '_> {
             self.copy_out()?;
         }
 
+        if !self.plan.grafts.is_empty() {
+            let action = "finish a rename in";
+            self.plan.grafting =
+                Grafting::design(self.plan, &mut self.places).at(action, &self.plan.workspace)?;
+            record(self.plan, Phase::Swapping)?;
+            self.plan.grafting.carry_out(self.plan, &mut self.places).at(action, &self.plan.workspace)?;
+            self.stamp_grafted()?;
+        }
+
         let was_overwritten = self.plan.steps.iter().any(|step| matches!(step.action, Action::Overwrite(_)));
         if !(has_far_steps || was_overwritten || self.plan.undoes.is_some() || !self.plan.grafts.is_empty()) {
             // The rename commits.
             return Ok(self.store.file_record(self.plan)?);
         }
         record(self.plan, Phase::Landed)?;
-        for graft in &self.plan.grafts {
-            // If it fails, the copy stays.
-            let _ = exchange_with_original(self.plan, &mut self.places, graft);
-        }
         // If this fails, the journal stays, and the next invocation tries again.
         if remove_temporaries(self.plan, &mut self.places).is_ok() {
             let _ = self.store.file_record(self.plan);
@@ -184,14 +191,18 @@ impl Transaction<'_, '_> {
         let Some((path, inode)) = link_to else { return spot.unnoticed(|| spot.remove()) };
 
         let link = self.places.outgoing(self.plan, at.step)?;
-        let file =
-            Handle::at(path).ok().filter(|file| file.status().is_ok_and(|found| found.inode == *inode));
-        let mut is_linked =
-            file.map_or(Ok(false), |file| link_if_possible(&link.directory, &link.name, &file))?;
-        if is_linked {
+        let file = Handle::at(path).and_then(|file| Ok((file.status()?, file))).ok();
+        let mut is_linked = false;
+        if let Some((before, file)) = file.filter(|(found, _)| found.inode == *inode)
+            && link_if_possible(&link.directory, &link.name, &file)?
+        {
             let exchange = || spot.exchange(&link);
             is_linked = if at.path.as_os_str().is_empty() { exchange()? } else { spot.unnoticed(exchange)? };
             link.directory.unlink(&link.name)?;
+            let after = file.status()?;
+            if mark(&after) == mark(&before) && before.changed < after.changed {
+                self.plan.relinks.insert((*inode, after.changed), before.changed);
+            }
         }
         if !is_linked {
             let landed: PathBuf = self.plan.path(at.step).iter().chain(&at.path).collect();
@@ -211,6 +222,22 @@ impl Transaction<'_, '_> {
             swap.new = Some(Incoming { source, inode, fingerprint });
         }
         Ok(None)
+    }
+
+    /// An original can have an owner that its copy could not.
+    fn stamp_grafted(&mut self) -> Result<(), PathError> {
+        let steps: BTreeSet<_> = self.plan.grafts.iter().map(|graft| graft.landed.step).collect();
+        for step in steps {
+            let path = self.plan.path(step);
+            let top = self.places.target(self.plan, step).and_then(|target| target.open());
+            let found = if_present(top.and_then(|top| fingerprint(&top, &path))).at("examine", &path)?;
+            if let (Action::Swap(Swap { new: Some(new), .. }), Some((fingerprint, _))) =
+                (&mut self.plan.steps[step].action, found)
+            {
+                new.fingerprint = fingerprint;
+            }
+        }
+        Ok(())
     }
 
     fn take(&mut self, step: usize) -> io::Result<Option<Reason>> {
@@ -268,25 +295,6 @@ impl Transaction<'_, '_> {
         }
         Ok(None)
     }
-}
-
-fn exchange_with_original(
-    plan: &Plan,
-    places: &mut Places,
-    Graft { removed, landed }: &Graft,
-) -> io::Result<()> {
-    let original = places.outgoing(plan, removed.step)?.beneath(&removed.path)?;
-    let copy = places.target(plan, landed.step)?.beneath(&landed.path)?;
-    if copy.status()?.map(|copy| mark(&copy)) == original.status()?.map(|original| mark(&original)) {
-        // In an undo, the copy is put back as it was, so its directory's time must stay too.
-        let exchange = || copy.unnoticed(|| copy.exchange(&original));
-        if removed.path.as_os_str().is_empty() {
-            exchange()?
-        } else {
-            original.unnoticed(exchange)?
-        };
-    }
-    Ok(())
 }
 
 /// Removes the old entries that far steps left beside their targets.

@@ -17,7 +17,7 @@ use super::meter::{Meter, Progress};
 use super::places::{Places, is_near, stored_name};
 use super::plan::{Action, Graft, Overwrite, Plan, Set, Source, Step, Swap, Within};
 use super::store::Store;
-use super::survey::{fingerprint, mark};
+use super::survey::{Visited, fingerprint, mark, survey};
 use super::transaction::Transaction;
 use crate::report::Kind;
 use crate::state::keep_private;
@@ -66,10 +66,27 @@ impl Undoable {
         &self.plan.workspace
     }
 
-    /// The top of each tree, and each other entry, that an undo would change.
-    pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
-        let steps = self.plan.steps.iter().enumerate();
-        steps.filter(|(_, step)| !step.is_minor).map(|(index, _)| self.plan.path(index))
+    /// The first path that an undo would remove, restore or change, and that `matches`.
+    pub fn find_path(&self, matches: &dyn Fn(&Path) -> bool) -> Result<Option<PathBuf>> {
+        for (index, step) in self.plan.steps.iter().enumerate() {
+            let (top, mut found) = (self.plan.path(index), None);
+            let is_set = matches!(step.action, Action::Set(_));
+            if !(is_set && step.is_minor) && matches(&top) {
+                return Ok(Some(top));
+            }
+            for tree in [&top, &self.plan.store.join(stored_name(index))].into_iter().filter(|_| !is_set) {
+                let mut visit = |entry: &Visited| {
+                    found = found.take().or_else(|| matches(entry.path).then(|| entry.path.to_owned()));
+                    Ok(())
+                };
+                if_present(Handle::at(tree).and_then(|tree| survey(&tree, &top, &mut visit)))
+                    .at("examine", tree)?;
+            }
+            if found.is_some() {
+                return Ok(found);
+            }
+        }
+        Ok(None)
     }
 
     /// Whether a user would think of it as work: it is not all bookkeeping, and no undo.
@@ -119,7 +136,7 @@ impl Store {
         let store_mount =
             Handle::at(&plan.store).and_then(|store| store.status()).at("open", &plan.store)?.mount;
         let (conflicts, directories, reversed) = Default::default();
-        let mut reverser = Reverser { run, plan, store_mount, conflicts, directories, reversed };
+        let mut reverser = Reverser { store: self, run, plan, store_mount, conflicts, directories, reversed };
         reverser.reverse(meter)?;
         let conflicts = reverser.conflicts.0;
         if !conflicts.is_empty() {
@@ -143,6 +160,7 @@ impl Store {
 }
 
 struct Reverser<'a> {
+    store: &'a Store,
     run: &'a Undoable,
     plan: &'a mut Plan,
     store_mount: u64,
@@ -191,8 +209,9 @@ impl Reverser<'_> {
             meter.advance(1);
         }
         let again = |at: &Within| Some(Within { step: *self.reversed.get(&at.step)?, path: at.path.clone() });
-        let back =
-            |graft: &Graft| Some(Graft { removed: again(&graft.landed)?, landed: again(&graft.removed)? });
+        let back = |graft: &Graft| {
+            Some(Graft { removed: again(&graft.landed)?, landed: again(&graft.removed)?, ..*graft })
+        };
         self.plan.grafts = done.grafts.iter().filter_map(back).collect();
         Ok(())
     }
@@ -265,7 +284,7 @@ impl Reverser<'_> {
                 _ => match examine_tree(
                     &found,
                     path,
-                    &Baseline { started: self.run.applied, index: &|_| None, restored: Restored::new() },
+                    &Baseline::new(self.store, self.run.applied, &|_| None, Restored::new()),
                     None,
                 )? {
                     (_, Some(within)) => Ok(Err(within)),

@@ -1,7 +1,7 @@
 //! `undo`.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::Path;
 use std::time::Instant;
 
 use previewexec_policy::effect::Write;
@@ -44,8 +44,8 @@ pub fn run(context: &Context, arguments: Arguments, console: &mut Console) -> Re
 
     // The policy may have changed since the run.
     let is_denied =
-        |path: &PathBuf| check(fleet.permissions(), &Write::file(path, None)).decision == Decision::Deny;
-    if !is_person && let Some(path) = run.paths().find(is_denied) {
+        |path: &Path| check(fleet.permissions(), &Write::file(path, None)).decision == Decision::Deny;
+    if !is_person && let Some(path) = run.find_path(&is_denied)? {
         return Err(Error::refused(format!("the policy now denies changes to {}", context.display(&path)))
             .hint("ask the person you work for to undo the run"));
     }

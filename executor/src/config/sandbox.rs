@@ -10,8 +10,14 @@ use previewexec_preview::{Cover, CoverKind, Limits};
 
 use crate::context::lookup;
 
-/// Git would otherwise leave its maintenance running, to be killed with its locks held.
-const GIT_SETTINGS: [(&str, &str); 2] = [("gc.autoDetach", "false"), ("maintenance.autoDetach", "false")];
+/// Git's automatic maintenance rewrites the logs of every worktree, so it would conflict with each other run.
+/// A caller who turns it on again must not have it killed in the background with its locks held.
+const GIT_SETTINGS: [(&str, &str); 4] = [
+    ("gc.auto", "0"),
+    ("maintenance.auto", "false"),
+    ("gc.autoDetach", "false"),
+    ("maintenance.autoDetach", "false"),
+];
 
 /// The parts of a `Spec` that the policy decides.
 #[derive(Debug)]

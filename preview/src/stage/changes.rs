@@ -40,8 +40,6 @@ pub struct Changes {
     pub(super) contents: BTreeMap<EntryId, Content>,
     pub(super) vias: BTreeMap<EntryId, Vec<Hop>>,
     pub(super) distortions: Vec<Distortion>,
-    /// A kept stage goes without these.
-    #[serde(skip)]
     pub(super) linked_files: BTreeMap<EntryId, LinkedFile>,
 }
 
@@ -222,7 +220,8 @@ impl Changes {
         Some((id, true))
     }
 
-    pub(super) fn find(&self, path: &Path) -> Option<EntryId> {
+    /// The entry at a real path.
+    pub fn find(&self, path: &Path) -> Option<EntryId> {
         self.nearest(path).filter(|(_, exact)| *exact).map(|(id, _)| id)
     }
 

@@ -30,11 +30,7 @@ impl Scanner<'_> {
         if let Some(stand_in) = stand_in {
             (staged.uid, staged.gid, staged.mode) = (hosted.uid, hosted.gid, stand_in.true_mode(staged.mode));
         }
-        // Someone else's attributes can be unreadable, and then the stage has no copy of them either.
-        let host_attributes = match host.attributes() {
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Default::default(),
-            attributes => attributes?,
-        };
+        let host_attributes = host.readable_attributes()?;
         let mut new = Properties::between((hosted, &host_attributes), (&staged, &upper.attributes()?));
         if let Some(stand_in) = stand_in {
             let by_path = self.touch().is_some_and(|touch| touch.metadata_set);

@@ -1,12 +1,12 @@
 //! A stage as the sandbox leaves it.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use previewexec_policy::effect::Hop;
 use rustix::fs::{FileType, Stat};
 
-use super::files::Status;
+use super::files::{Status, lacks_attributes};
 
 /// The upper layers of one run, and what the supervisor saw that they keep no trace of.
 ///
@@ -66,31 +66,39 @@ pub struct Touch {
 }
 
 /// Enough of a hard-linked file to tell a change to it from the gain or loss of a name.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct LinkedFile {
+    /// An overlay may use the high bits for itself.
+    low_inode: u32,
     links: u32,
     mode: u32,
+    owner: (u32, u32),
     size: u64,
     modified: Timestamp,
-    changed: Timestamp,
+    pub changed: Timestamp,
 }
 
 impl LinkedFile {
-    pub(crate) fn of(stat: &Stat) -> Option<Self> {
+    /// `None` also for one with attributes, which are not recorded.
+    pub(crate) fn of(path: &Path, stat: &Stat) -> Option<Self> {
         let is_linked = stat.st_nlink > 1 && !FileType::from_raw_mode(stat.st_mode).is_dir();
-        is_linked.then_some(Self {
+        (is_linked && lacks_attributes(path)).then_some(Self {
+            low_inode: stat.st_ino as _,
             links: stat.st_nlink as _,
             mode: stat.st_mode & 0o7777,
+            owner: (stat.st_uid, stat.st_gid),
             size: stat.st_size as _,
             modified: Timestamp { seconds: stat.st_mtime as _, nanoseconds: stat.st_mtime_nsec as _ },
             changed: Timestamp { seconds: stat.st_ctime as _, nanoseconds: stat.st_ctime_nsec as _ },
         })
     }
 
-    /// Whether the file has changed in a way that a new link count does not explain.
-    pub fn is_altered(&self, now: &Status) -> bool {
-        (self.mode, self.size, self.modified) != (now.mode, now.size, now.modified)
-            || (self.links == now.links && self.changed != now.changed)
+    /// Whether the file at this real path has a new number of names, and nothing else that is new.
+    pub fn is_only_relinked(&self, path: &Path, now: &Status) -> bool {
+        (self.low_inode, self.mode, self.owner, self.size, self.modified)
+            == (now.inode as u32, now.mode, (now.uid, now.gid), now.size, now.modified)
+            && self.links != now.links
+            && lacks_attributes(path)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Pairs what disappeared with what appeared. The layers keep no trace of a rename, and the calls
 //! that the supervisor saw may have failed, so the calls propose pairs and the layers confirm them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -11,10 +11,10 @@ use super::changes::Arrival;
 use super::files::{Handle, if_present, same_content};
 use super::notices::Notice;
 use super::scan::Scanner;
-use super::{Change, EntryId, Rename};
+use super::{Change, EntryId, Rename, Stage};
 
 /// For each path that may have been renamed into place, where it lay when the run began.
-fn origins(renames: &[Rename]) -> BTreeMap<PathBuf, PathBuf> {
+pub(super) fn origins(renames: &[Rename]) -> BTreeMap<PathBuf, PathBuf> {
     let rebase = |path: &Path, from: &Path, to: &Path| -> PathBuf {
         to.iter().chain(path.iter().skip(from.iter().count())).collect()
     };
@@ -30,11 +30,26 @@ fn origins(renames: &[Rename]) -> BTreeMap<PathBuf, PathBuf> {
     origins
 }
 
+/// Both ends of each rename of one of the host's directories that is still at its new name.
+pub(super) fn renamed_directories(stage: &Stage, origins: &BTreeMap<PathBuf, PathBuf>) -> HashSet<PathBuf> {
+    let is_staged = |path: &Path| {
+        let mut uppers = stage
+            .layers
+            .iter()
+            .flat_map(|layer| path.strip_prefix(&layer.root).map(|rest| layer.upper.join(rest)));
+        uppers.any(|upper| Handle::directory_at(&upper).is_ok())
+    };
+    let moved = origins
+        .iter()
+        .filter(|(to, from)| to != from && stage.directories.contains_key(*from) && is_staged(to));
+    moved.flat_map(|(to, from)| [to.clone(), from.clone()]).collect()
+}
+
 impl Scanner<'_> {
     pub fn match_renames(&mut self) -> io::Result<()> {
         let mut proposed = Vec::new();
         // The deepest come first, so that a file's own rename beats that of its directory.
-        for (to, from) in origins(&self.stage.renames).iter().rev() {
+        for (to, from) in std::mem::take(&mut self.origins).iter().rev() {
             let Some((id, origin)) = self.changes.find(to).zip(self.changes.find(from)) else { continue };
             if self.is_lost_origin(id, origin, from) {
                 let kind = self.changes[id].after;

@@ -1,6 +1,6 @@
 //! Walks the layers and the host side by side.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -9,6 +9,7 @@ use previewexec_policy::effect::FileType;
 use super::files::{At, Handle, Listed, PathError, Status, check_depth, if_present};
 use super::links::Namesake;
 use super::notices::{Notice, Notices};
+use super::renames::{origins, renamed_directories};
 use super::{Change, Changes, Entry, EntryId, Stage, Timestamp, Touch};
 
 /// What a scan must know besides the stage.
@@ -29,6 +30,10 @@ pub(super) struct Scanner<'a> {
     /// Staged files with several names and the host's content, by their inode.
     pub namesakes: HashMap<u64, Vec<Namesake>>,
     pub notices: Notices,
+    /// For each path that may have been renamed into place, where it lay when the run began.
+    pub origins: BTreeMap<PathBuf, PathBuf>,
+    /// Where one of the host's directories leaves or arrives, so that the one that is there cannot stay.
+    renamed_directories: HashSet<PathBuf>,
 }
 
 /// A directory that stays, in the stage and on the host.
@@ -52,7 +57,11 @@ impl Changes {
             ..Self::default()
         };
         let (namesakes, notices) = Default::default();
-        let mut scanner = Scanner { stage, changes, path: PathBuf::new(), depth: 0, namesakes, notices };
+        let origins = origins(&stage.renames);
+        let renamed_directories = renamed_directories(stage, &origins);
+        let path = PathBuf::new();
+        let mut scanner =
+            Scanner { stage, changes, path, depth: 0, namesakes, notices, origins, renamed_directories };
         scanner.scan().at("examine the changes to", &scanner.path)?;
 
         let Scanner { mut changes, mut notices, .. } = scanner;
@@ -243,7 +252,8 @@ impl<'a> Scanner<'a> {
         let is_root = self.changes[id].parent.is_none();
         let is_recreated = inherited || (!is_root && upper.is_opaque()? && !self.appeared_meanwhile(&hosted));
         let is_stand_in = self.stage.stand_ins.contains_key(&staged.inode);
-        if is_recreated && !is_stand_in && (staged.uid, staged.gid) != (hosted.uid, hosted.gid) {
+        let has_new_owner = !is_stand_in && (staged.uid, staged.gid) != (hosted.uid, hosted.gid);
+        if is_recreated && (has_new_owner || self.renamed_directories.contains(&self.path)) {
             self.changes.entry_mut(id).change = Change::Replaced;
             return self.replace_children(id, Some(upper), Some(host));
         }

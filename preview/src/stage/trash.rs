@@ -76,7 +76,7 @@ fn open_up(parent: &Handle, name: &OsStr) -> io::Result<Handle> {
     }
     if status.mode & 0o700 != 0o700 {
         // If it is someone else's, its other bits may do.
-        let _ = directory.set(&Properties { mode: Some(0o700), ..Properties::default() });
+        let _ = directory.set(&Properties::mode(0o700));
     }
     Ok(directory)
 }

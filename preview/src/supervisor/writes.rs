@@ -254,7 +254,7 @@ impl Supervisor<'_> {
         if target.is_directory() {
             self.view.note_directory(&target.path);
         }
-        let linked = target.stat.ok().and_then(|stat| LinkedFile::of(&stat));
+        let linked = target.stat.ok().and_then(|stat| LinkedFile::of(&target.path, &stat));
         let linked = linked.filter(|_| !self.view.is_upper(&target.path));
         self.view.touch(&target.path, &target.via, target.stat.is_ok(), |touch| {
             touch.linked = touch.linked.take().or(linked.map(Box::new));

@@ -52,7 +52,7 @@ impl View {
                 _ => rustix::fs::mknodat(&stubs, &name, FileType::RegularFile, Mode::RWXU, 0)?,
             }
             // The overlay keeps the mode and owner that it first sees.
-            copy_metadata(&entry, &stat, &handle_in(stubs.as_fd(), &name)?)?;
+            copy_metadata(&entry, &handle_in(stubs.as_fd(), &name)?)?;
             bound.insert(name);
         }
         Ok(Mirror { directory, bound })

@@ -167,7 +167,7 @@ impl View {
             let names = self.tree.list(from)?;
             names.iter().try_for_each(|name| self.move_entry(&from.join(name), &to.join(name), groups))
         })?;
-        copy_metadata(&source, stat, &copy)?;
+        copy_metadata(&source, &copy)?;
         self.adopt_if_foreign(to, stat)?;
         self.release(from)?;
         let (from_directory, from_name) = self.tree.entry(from)?;

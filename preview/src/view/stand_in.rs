@@ -21,7 +21,7 @@ impl View {
         let source = Tree::HOST.handle(directory)?;
         let stat = rustix::fs::fstat(&source)?;
         rustix::fs::mkdir(upper, Mode::RWXU)?;
-        copy_metadata(&source, &stat, &Tree::HOST.handle(upper)?)?;
+        copy_metadata(&source, &Tree::HOST.handle(upper)?)?;
         if self.ids.is_foreign(&stat) {
             self.declare_stand_in(upper, &stat, self.mode_for(directory, &stat))
         } else {

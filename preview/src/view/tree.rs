@@ -1,12 +1,15 @@
 //! A file tree that is reached by real paths only: no symbolic link is ever followed.
 
 use std::ffi::{OsStr, OsString};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rustix::fs::{Access, AtFlags, CWD, Dir, FileType, Mode, OFlags, ResolveFlags, Stat};
+use rustix::fs::{Access, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::{Errno, Result};
+
+use crate::stage::files::Handle;
+pub(crate) use crate::stage::files::path_to;
 
 /// The host's tree, or the sandbox's view of it.
 #[derive(Debug)]
@@ -67,9 +70,8 @@ impl Tree {
     }
 
     pub(crate) fn list(&self, path: &Path) -> Result<Vec<OsString>> {
-        let entries = Dir::new(self.open(path, OFlags::DIRECTORY, Mode::empty())?)?;
-        let names = entries.map(|entry| Ok(OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned()));
-        names.filter(|name| !name.as_ref().is_ok_and(|name| name == "." || name == "..")).collect()
+        let listed = Handle::from_open(self.open(path, OFlags::DIRECTORY, Mode::empty())?).list();
+        Ok(listed.map_err(errno_of)?.into_iter().map(|entry| entry.name).collect())
     }
 
     /// Visits `top` and all beneath it, parents first.
@@ -92,11 +94,6 @@ pub(crate) fn kind(stat: &Stat) -> FileType {
 
 pub(crate) fn permissions(stat: &Stat) -> Mode {
     Mode::from_raw_mode(stat.st_mode)
-}
-
-/// A path that leads to exactly this handle's file, for calls that take no handle.
-pub(crate) fn path_to(handle: impl AsFd) -> String {
-    format!("/proc/self/fd/{}", handle.as_fd().as_raw_fd())
 }
 
 pub(crate) fn errno_of(error: std::io::Error) -> Errno {

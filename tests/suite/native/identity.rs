@@ -75,6 +75,15 @@ fn a_file_is_given_to_another_group() {
 }
 
 #[test]
+fn a_later_change_of_group_stops_an_undo() {
+    let fixture = Fixture::new();
+    fixture.sh("mkdir d; touch d/f").assert_applied();
+    fixture.setup(&format!("chgrp {} d/f", other_group()));
+    let is_another = other_group() != rustix::process::getgid().as_raw();
+    fixture.cli(["undo"]).assert_code(if is_another { 123 } else { 0 });
+}
+
+#[test]
 fn a_rewritten_or_copied_file_keeps_its_other_group() {
     let given = format!("mkdir d; echo a | tee f g > d/f; chgrp -R {} f g d", other_group());
     let line = "sed -i s/a/b/ f; cp -p g h; cp -p /etc/passwd system; cat f h";

@@ -118,13 +118,14 @@ fn no_placeholder_shows_inside_or_outlives_a_killed_run() {
 }
 
 #[test]
-fn automatic_maintenance_finishes_within_the_run() {
+fn automatic_maintenance_is_off_and_if_turned_on_finishes_within_the_run() {
     let fixture = in_repository();
     fixture.setup(
         "git repack -q; git commit -q --allow-empty -m b; git repack -q; git config gc.autoPackLimit 1",
     );
-    let run = fixture.sh("git commit -q --allow-empty -m c");
-    run.assert_applied();
+    fixture.sh("git commit -q --allow-empty -m c").assert_applied();
+    assert_eq!(fixture.setup("ls .git/objects/pack/*.pack | wc -l"), "2\n");
+    fixture.sh("git -c gc.auto=1 -c maintenance.auto=true commit -q --allow-empty -m d").assert_applied();
     assert_eq!(
         fixture.setup("ls .git/objects/pack/*.pack | wc -l; find .git -name '*.lock' -o -name gc.pid"),
         "1\n"

@@ -12,6 +12,7 @@ use rustix::process::{getegid, getgroups};
 use super::{Parent, Planner};
 use crate::apply::conflict::{Reason, are_identical, examine_tree, is_held};
 use crate::apply::git_index::{self, is_fan_directory, is_in_git_directory, is_loose_object};
+use crate::apply::git_refs;
 use crate::apply::places::{is_near, is_own};
 use crate::apply::plan::{Action, Overwrite, Set, Source, Step, Swap};
 use crate::apply::survey::mark;
@@ -33,7 +34,7 @@ impl Planner<'_, '_> {
         if entry.after.is_none() || !entry.is_effect() {
             return Ok(());
         }
-        if (entry.before.is_some() || entry.is_stale) && !self.brings_objects(id) {
+        if (entry.before.is_some() || entry.is_stale) && !self.git_makes_again(id) {
             self.conflict(Reason::Deleted);
         } else {
             self.swap(id, parent, None, false);
@@ -41,14 +42,19 @@ impl Planner<'_, '_> {
         Ok(())
     }
 
-    /// Whether the entry in hand is a loose git object, or a directory with one to land. Git prunes both at
-    /// any time, and makes them again when it needs them.
-    pub(super) fn brings_objects(&self, id: EntryId) -> bool {
-        let lands =
-            |id: EntryId| self.changes[id].after == Some(FileType::File) && self.changes[id].is_effect();
-        match self.changes[id].after {
+    /// Whether the entry in hand is a loose git object or branch, or a directory with one to land. Git packs
+    /// or prunes these at any time, and makes them again when it needs them.
+    pub(super) fn git_makes_again(&self, id: EntryId) -> bool {
+        let changes = self.changes;
+        let lands = |id: EntryId| changes[id].after == Some(FileType::File) && changes[id].is_effect();
+        match changes[id].after {
+            _ if git_refs::is_among_branches(&self.path) => {
+                let mut branches = changes.walk(id..id + 1).filter(|(id, _)| lands(*id)).peekable();
+                branches.peek().is_some()
+                    && branches.all(|(_, path)| git_refs::is_unmoved_branch(changes, &path))
+            }
             Some(FileType::Directory) => {
-                is_fan_directory(&self.path) && self.changes[id].children.clone().any(lands)
+                is_fan_directory(&self.path) && changes[id].children.clone().any(lands)
             }
             _ => lands(id) && is_loose_object(&self.path),
         }
@@ -81,7 +87,8 @@ impl Planner<'_, '_> {
     ) -> io::Result<()> {
         let (entry, name) = (&self.changes[id], self.changes.name(id));
         let staged = || parent.staged(self.changes)?.entry(name);
-        let mut host_changed = self.baseline.has_changed(status) || entry.before != Some(status.kind);
+        let mut host_changed = self.baseline.has_changed(&self.path, status, Some(self.changes))
+            || entry.before != Some(status.kind);
         let mut is_minor = entry.change == Change::Refreshed;
         if is_minor && (host_changed || !(self.options.may_write)(&self.path)) {
             return Ok(());
@@ -100,8 +107,15 @@ impl Planner<'_, '_> {
                     Some(Winner::Neither) | None => {}
                 }
             }
-            if !host_changed && self.is_locked_by_git(id, parent)? {
+            let may_merge = host_changed && git_refs::is_log(&self.path);
+            let merged = if may_merge { git_refs::merge_logs(host, &staged()?) } else { None };
+            if (!host_changed || merged.is_some()) && self.is_locked_by_git(id, parent)? {
                 return if is_minor { Ok(()) } else { self.wait_for_git(id, parent) };
+            }
+            if let Some(merged) = merged {
+                self.result.merged.insert(id, merged);
+                self.swap(id, parent, Some(status), false);
+                return Ok(());
             }
         }
         if host_changed {
@@ -138,7 +152,7 @@ impl Planner<'_, '_> {
     }
 
     fn settle_index(&self, ours: Option<u64>, theirs: Option<u64>) -> Winner {
-        let first = (self.baseline.index)(&self.path);
+        let first = self.baseline.index_digest(&self.path);
         match (ours, theirs) {
             (Some(_), Some(_)) if ours == theirs || ours == first => Winner::Host,
             (Some(_), Some(_)) if theirs == first => Winner::Run,
@@ -247,8 +261,8 @@ impl Planner<'_, '_> {
         // A tree with parts left out is copied, so that the stage stays as it was approved.
         let is_far =
             !is_near(self.store_mount, &parent.status, old) || self.result.exclusions.has_any_beneath(id);
-        let swap =
-            Swap { new: self.changes[id].after.map(|_| Source::Staged.into()), old: old.map(mark), is_far };
+        let source = if self.result.merged.contains_key(&id) { Source::Merged } else { Source::Staged };
+        let swap = Swap { new: self.changes[id].after.map(|_| source.into()), old: old.map(mark), is_far };
         self.result.plan.bytes += old.filter(|old| !old.is_directory()).map_or(0, |old| old.disk_bytes);
         self.result.steps[id as usize] = Some(self.result.plan.steps.len() as u32);
         self.push(id, parent, Action::Swap(swap), is_minor);

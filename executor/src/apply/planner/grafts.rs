@@ -34,16 +34,16 @@ impl Planner<'_, '_> {
             };
             let Some(removed) = self.within_step(origin) else { continue };
             let mount = host.status()?.mount;
+            let is_whole = changes[id].is_intact() && !self.result.exclusions.has_any_beneath(id);
             let landed = self.within_step(id).filter(|landed| {
                 let step = &self.result.plan.steps[landed.step];
                 let directory = Handle::at(&self.result.plan.directories[step.directory as usize].path);
-                changes[id].is_intact()
-                    && !self.result.exclusions.has_any_beneath(id)
+                (is_whole || changes[id].after == Some(FileType::Directory))
                     && directory.and_then(|found| found.status()).is_ok_and(|found| found.mount == mount)
             });
             if let Some(landed) = landed {
-                is_grafted[id as usize] = true;
-                self.result.plan.grafts.push(Graft { removed, landed });
+                is_grafted[id as usize] = is_whole;
+                self.result.plan.grafts.push(Graft { removed, landed, is_whole });
             } else if changes[id].after == Some(FileType::File)
                 && host.read().is_ok_and(|file| has_writer(&file))
             {

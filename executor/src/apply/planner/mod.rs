@@ -18,6 +18,7 @@ use super::Options;
 use super::baseline::Baseline;
 use super::conflict::{Conflict, Conflicts, Reason};
 use super::exclusion::Exclusions;
+use super::git_index::is_in_git_directory;
 use super::meter::Meter;
 use super::places::is_own;
 use super::plan::{Action, Plan, Set, Step};
@@ -34,6 +35,8 @@ pub struct Planned {
     pub steps: Vec<Option<u32>>,
     /// The group that new entries inherit on the host, where a stand-in gave them another, by directory.
     pub groups: HashMap<u32, Regroup>,
+    /// What lands in place of a staged file's content.
+    pub merged: HashMap<EntryId, Vec<u8>>,
 }
 
 #[derive(Clone, Copy)]
@@ -89,6 +92,7 @@ pub fn plan(
         exclusions: options.exclude.map(|matches| Exclusions::new(changes, matches)).unwrap_or_default(),
         steps: vec![None; changes.ids().len()],
         groups: HashMap::new(),
+        merged: HashMap::new(),
     };
     meter.begin("looking for conflicts", changes.ids().len() as u64);
     let (path, conflicts) = Default::default();
@@ -114,7 +118,7 @@ impl Planner<'_, '_> {
         };
         let (entry, status) = (&self.changes[id], host.status()?);
         let is_reborn = status.born > Some(self.changes.scanned()) && !host.is_on_overlay();
-        if (entry.is_stale || status.inode != entry.inode || is_reborn) && !self.brings_objects(id) {
+        if (entry.is_stale || status.inode != entry.inode || is_reborn) && !self.git_makes_again(id) {
             self.lose_directory(id, Reason::Replaced);
             return Ok(());
         }
@@ -199,7 +203,10 @@ impl Planner<'_, '_> {
     fn child(&mut self, id: EntryId, parent: &Parent) -> io::Result<()> {
         let (entry, name) = (&self.changes[id], self.changes.name(id));
         if entry.is_merged() {
-            if self.brings_objects(id) && parent.host.status_of(name)?.is_none() {
+            if is_in_git_directory(&self.path)
+                && parent.host.status_of(name)?.is_none()
+                && self.git_makes_again(id)
+            {
                 self.swap(id, parent, None, false);
                 return Ok(());
             }
@@ -221,7 +228,7 @@ impl Planner<'_, '_> {
             (Some(FileType::Directory), _) if keeps_something => Ok(()),
             (Some(FileType::Directory), _) => self.remove_directory(id, parent, &host, &status),
             // Someone else made this directory too, so the two are merged.
-            (_, Some(FileType::Directory)) if !entry.is_stale || self.brings_objects(id) => {
+            (_, Some(FileType::Directory)) if !entry.is_stale || self.git_makes_again(id) => {
                 let staged = parent.staged(self.changes)?.entry(name)?.status()?;
                 if (staged.mode ^ status.mode) & 0o777 != 0 && !(self.options.is_cache)(&self.path) {
                     self.conflict(Reason::Created);

@@ -39,6 +39,16 @@ impl AsFd for Handle {
 }
 
 impl Handle {
+    /// Another handle on what a descriptor of any kind stands for.
+    pub(crate) fn of(fd: impl AsFd) -> io::Result<Self> {
+        Ok(Self { fd: fd.as_fd().try_clone_to_owned()?, is_open: false })
+    }
+
+    /// For a directory that is open for reading.
+    pub(crate) fn from_open(fd: OwnedFd) -> Self {
+        Self { fd, is_open: true }
+    }
+
     /// The entry at a real path of any length.
     pub fn at(path: &Path) -> io::Result<Self> {
         Ok(Self { fd: open_beneath(CWD, path.as_os_str().as_bytes(), OFlags::PATH)?, is_open: false })
@@ -149,7 +159,7 @@ impl Handle {
 
     /// Reaches this very entry, for the calls that refuse an `O_PATH` descriptor.
     pub(super) fn proc_path(&self) -> String {
-        format!("/proc/self/fd/{}", self.fd.as_raw_fd())
+        path_to(self)
     }
 
     /// Whether the entry lies on an overlay, such as a container's root.
@@ -224,6 +234,11 @@ impl Handle {
         as_owner(|| fs::mknodat(self, name, kind, Mode::RUSR | Mode::WUSR, model.st_rdev))?;
         self.entry(name)
     }
+}
+
+/// A path that leads to exactly this descriptor's file, for calls that take none.
+pub(crate) fn path_to(fd: impl AsFd) -> String {
+    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd())
 }
 
 fn open_beneath(parent: BorrowedFd, path: &[u8], flags: OFlags) -> io::Result<OwnedFd> {

@@ -2,6 +2,7 @@
 //! of the caller's own files are no obstacle.
 
 mod content;
+mod copy;
 mod handle;
 mod locks;
 mod properties;
@@ -11,9 +12,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 pub use content::{copy_sparsely, for_each_block, same_content};
+pub(crate) use handle::path_to;
 pub use handle::{Handle, Listed};
 pub use locks::is_locked;
-pub use properties::{Attributes, Properties};
+pub use properties::{Attributes, Properties, is_users_attribute, lacks_attributes};
 pub use status::Status;
 
 pub use crate::sys::lease::{has_other_user, has_writer};

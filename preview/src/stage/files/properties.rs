@@ -1,7 +1,9 @@
 //! An entry's mode, owner, times and extended attributes.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::io;
+use std::path::Path;
 
 use previewexec_policy::effect::FileType;
 use rustix::buffer::spare_capacity;
@@ -50,6 +52,11 @@ impl Properties {
     /// Nothing but the modification time.
     pub fn modified(at: Timestamp) -> Self {
         Self { modified: Some(at), ..Self::default() }
+    }
+
+    /// Nothing but the mode.
+    pub fn mode(mode: u32) -> Self {
+        Self { mode: Some(mode), ..Self::default() }
     }
 
     pub fn is_only_times(&self) -> bool {
@@ -109,13 +116,21 @@ impl Handle {
     }
 
     pub fn attributes(&self) -> io::Result<Attributes> {
-        let is_ordinary = |name: &Vec<u8>| {
-            (name.starts_with(b"user.") && !name.starts_with(OVERLAY_PREFIX))
-                || name.starts_with(b"system.posix_acl_")
-                || name == b"security.capability"
-        };
-        let names = self.attribute_names()?.into_iter().filter(is_ordinary);
+        let names = self.attribute_names()?.into_iter().filter(|name| is_ordinary(name));
         names.map(|name| self.attribute(&name).map(|value| (name, value))).collect()
+    }
+
+    /// Like [`Handle::attributes`]. Someone else's can be unreadable, and then no copy has them either.
+    pub fn readable_attributes(&self) -> io::Result<Attributes> {
+        match self.attributes() {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(Attributes::new()),
+            attributes => attributes,
+        }
+    }
+
+    /// Whether a child surely has no attributes. That takes one call, where reading them takes three.
+    pub fn child_lacks_attributes(&self, name: &OsStr) -> bool {
+        lacks_attributes(&Path::new(&self.proc_path()).join(name))
     }
 
     /// Whether an overlay copied this entry up from the host. It marks no file that has several names.
@@ -138,12 +153,10 @@ impl Handle {
     }
 
     fn attribute_names(&self) -> io::Result<Vec<Vec<u8>>> {
-        let list = read_growing(|buffer| match self.is_open {
+        list_names(|buffer| match self.is_open {
             true => fs::flistxattr(self, spare_capacity(buffer)),
             false => fs::listxattr(self.proc_path(), spare_capacity(buffer)),
-        });
-        let list = if list == Err(Errno::OPNOTSUPP) { Vec::new() } else { list? };
-        Ok(list.split(|byte| *byte == 0).filter(|name| !name.is_empty()).map(<[u8]>::to_vec).collect())
+        })
     }
 
     fn attribute(&self, name: &[u8]) -> io::Result<Vec<u8>> {
@@ -165,6 +178,30 @@ impl Handle {
             result => Ok(result?),
         }
     }
+}
+
+/// Whether an attribute can be set without privilege, and means nothing to an overlay.
+pub fn is_users_attribute(name: &[u8]) -> bool {
+    name.starts_with(b"system.posix_acl_")
+        || (name.starts_with(b"user.") && !name.starts_with(OVERLAY_PREFIX))
+}
+
+fn is_ordinary(name: &[u8]) -> bool {
+    is_users_attribute(name) || name == b"security.capability"
+}
+
+/// Whether the entry at `path` surely has no [`Attributes`].
+pub fn lacks_attributes(path: &Path) -> bool {
+    let names = list_names(|buffer| fs::llistxattr(path, spare_capacity(buffer)));
+    names.is_ok_and(|names| !names.iter().any(|name| is_ordinary(name)))
+}
+
+fn list_names(list: impl FnMut(&mut Vec<u8>) -> Result<usize, Errno>) -> io::Result<Vec<Vec<u8>>> {
+    let list = match read_growing(list) {
+        Err(Errno::OPNOTSUPP) => Vec::new(),
+        list => list?,
+    };
+    Ok(list.split(|byte| *byte == 0).filter(|name| !name.is_empty()).map(<[u8]>::to_vec).collect())
 }
 
 /// The kernel allocates as much as it is offered, so the first offer is small.

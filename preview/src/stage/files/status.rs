@@ -46,8 +46,7 @@ impl Status {
     }
 
     pub fn changed_since(&self, moment: Timestamp) -> bool {
-        // Some file systems keep whole seconds only.
-        self.changed >= moment || (self.changed.nanoseconds == 0 && self.changed.seconds == moment.seconds)
+        self.changed.is_since(moment)
     }
 }
 
@@ -76,6 +75,11 @@ impl From<Statx> for Status {
 }
 
 impl Timestamp {
+    /// Whether a file's time may be this moment or later. Some file systems keep whole seconds only.
+    pub fn is_since(self, moment: Self) -> bool {
+        self >= moment || (self.nanoseconds == 0 && self.seconds == moment.seconds)
+    }
+
     /// By the precise clock, which no file's time is ahead of.
     pub fn now() -> Self {
         let now = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
