@@ -47,6 +47,12 @@ pub fn line(bytes: impl AsRef<[u8]>) -> String {
 
 /// Text that keeps its newlines and tabs, such as a diff. Idempotent.
 pub fn block(bytes: impl AsRef<[u8]>) -> String {
+    // A large diff is mostly such lines.
+    if let Ok(plain) = str::from_utf8(bytes.as_ref())
+        && plain.bytes().all(|byte| matches!(byte, b' '..=b'~' | b'\t'))
+    {
+        return plain.to_owned();
+    }
     escape(bytes.as_ref(), |character| is_active(character) && !matches!(character, '\n' | '\t'))
 }
 

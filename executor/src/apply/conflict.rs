@@ -1,5 +1,6 @@
 //! What stops an apply: someone else got to a path first.
 
+use std::cmp::Reverse;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -76,17 +77,22 @@ pub(super) fn examine_tree(
     baseline: &Baseline,
     changes: Option<&Changes>,
 ) -> io::Result<(u64, Option<Conflict>)> {
-    let (mut bytes, mut found) = (0, None::<Conflict>);
-    survey(top, path, &mut |&Visited { path, status, .. }| {
-        bytes += status.disk_bytes;
-        let is_changed = baseline.has_changed(path, status, changes);
-        if (status.is_mount_point || is_changed)
-            && found.as_ref().is_none_or(|found| path.starts_with(&found.path))
-        {
-            let reason = if status.is_mount_point { Reason::Mounted } else { Reason::Changed };
-            found = Some(Conflict { path: path.to_owned(), reason });
-        }
+    let started = baseline.started;
+    let parts = survey(top, path, &|(bytes, recent): &mut (u64, Vec<_>), &Visited { path, status, .. }| {
+        *bytes += status.disk_bytes;
+        recent.extend(
+            (status.is_mount_point || status.changed_since(started)).then(|| (path.to_owned(), *status)),
+        );
         Ok(())
     })?;
-    Ok((bytes, found))
+    let bytes = parts.iter().map(|(bytes, _)| bytes).sum();
+    let recent = parts.into_iter().flat_map(|(_, recent)| recent);
+    let changed =
+        recent.filter(|(path, status)| status.is_mount_point || baseline.has_changed(path, status, changes));
+    let innermost = changed.min_by_key(|(path, _)| (Reverse(path.iter().count()), path.clone()));
+    let conflict = |(path, status): (_, Status)| Conflict {
+        path,
+        reason: if status.is_mount_point { Reason::Mounted } else { Reason::Changed },
+    };
+    Ok((bytes, innermost.map(conflict)))
 }

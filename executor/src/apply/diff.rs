@@ -8,13 +8,15 @@ use previewexec_policy::effect::FileType;
 use previewexec_preview::stage::files::{
     Handle, Properties, Status, for_each_block, if_present, same_content,
 };
-use previewexec_preview::stage::{Change, Changes, EntryId};
-use similar::TextDiff;
+use previewexec_preview::stage::{Change, Changes, EntryId, in_parallel};
+use similar::{ChangeTag, TextDiff};
 
 use crate::text;
 
 /// How much of each version is compared, from just before the first difference.
 const WINDOW: u64 = 4 << 20;
+/// How many files' differences are made, and held, at a time.
+const AT_ONCE: usize = 64;
 const LINE_LIMIT: usize = 10_000;
 const LINE_LENGTH_LIMIT: usize = 4000;
 /// After this long the diff gets coarser, and stays correct.
@@ -38,25 +40,29 @@ pub struct FileDiff {
 /// content of a path is shown only if `may_read` allows it.
 pub fn diffs<'a>(
     changes: &'a Changes,
-    may_read: &'a dyn Fn(&Path) -> bool,
+    may_read: &'a (dyn Fn(&Path) -> bool + Sync),
 ) -> impl Iterator<Item = FileDiff> + 'a {
-    changes.walk(changes.roots()).filter_map(move |(id, path)| {
+    let mut shown = changes.walk(changes.roots()).filter(|&(id, _)| {
         let entry = &changes[id];
         let is_moved_away = entry.is_moved && entry.after.is_none();
-        let is_carried = changes.moved_with_parent(id);
-        if !(entry.is_effect() || entry.origin.is_some())
-            || is_moved_away
-            || (is_carried && entry.is_intact())
-        {
-            return None;
-        }
-        let renamed_from = entry.origin.map(|origin| changes.path(origin));
-        let mut diff = FileDiff { path, renamed_from, notes: Vec::new(), lines: Vec::new() };
-        if let Err(error) = diff.fill(changes, id, may_read) {
+        let is_only_carried = changes.moved_with_parent(id) && entry.is_intact();
+        (entry.is_effect() || entry.origin.is_some()) && !is_moved_away && !is_only_carried
+    });
+    let diff_of = move |(id, path): &(EntryId, PathBuf)| {
+        let renamed_from = changes[*id].origin.map(|origin| changes.path(origin));
+        let mut diff = FileDiff { path: path.clone(), renamed_from, notes: Vec::new(), lines: Vec::new() };
+        if let Err(error) = diff.fill(changes, *id, may_read) {
             diff.notes.push(format!("cannot be shown: {error}"));
         }
-        (!is_carried || !diff.notes.is_empty() || !diff.lines.is_empty()).then_some(diff)
-    })
+        (!changes.moved_with_parent(*id) || !diff.notes.is_empty() || !diff.lines.is_empty()).then_some(diff)
+    };
+    let next_diffs = move || {
+        let next: Vec<_> = shown.by_ref().take(AT_ONCE).collect();
+        let diffs =
+            in_parallel(&next, AT_ONCE / 8, |part| part.iter().filter_map(diff_of).collect::<Vec<_>>());
+        (!next.is_empty()).then_some(diffs)
+    };
+    std::iter::from_fn(next_diffs).flatten().flatten()
 }
 
 type Version = Option<(Handle, Status)>;
@@ -206,11 +212,12 @@ impl FileDiff {
                 let (line, ending) = (change.value(), change.value().strip_suffix(b"\n"));
                 let line = ending.unwrap_or(line);
                 clipped += usize::from(line.len() > LINE_LENGTH_LIMIT);
-                self.lines.push(format!(
-                    "{}{}",
-                    change.tag(),
-                    text::block(&line[..line.len().min(LINE_LENGTH_LIMIT)])
-                ));
+                let sign = match change.tag() {
+                    ChangeTag::Equal => " ",
+                    ChangeTag::Delete => "-",
+                    ChangeTag::Insert => "+",
+                };
+                self.lines.push([sign, &text::block(&line[..line.len().min(LINE_LENGTH_LIMIT)])].concat());
                 if ending.is_none() {
                     self.lines.push("\\ No newline at end of file".into());
                 }

@@ -1,13 +1,13 @@
 //! Stages that wait for a decision, or that are kept to be looked at.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use previewexec_policy::effect::FileType;
 use previewexec_policy::lossless;
-use previewexec_preview::stage::files::{At, Handle, for_each_block, if_present};
-use previewexec_preview::stage::{Change, Changes, EntryId, PathError, Timestamp};
+use previewexec_preview::stage::files::{At, Handle, LastDirectory, for_each_block, if_present};
+use previewexec_preview::stage::{Change, Changes, EntryId, PathError, Timestamp, in_parallel};
 use serde::{Deserialize, Serialize};
 
 use super::baseline::{Baseline, recall_restored};
@@ -19,6 +19,8 @@ use crate::state::{Area, keep_private};
 use crate::{Error, Result, text};
 
 pub(super) const EXTENSION: &str = "stage";
+/// How many entries are summed up together. The digest depends on it.
+const PART: usize = 256;
 
 /// The first frame of a kept stage's file. The second holds its changes.
 #[derive(Debug, Serialize, Deserialize)]
@@ -179,26 +181,40 @@ fn digest(changes: &Changes, with_content: bool) -> Result<(String, u64), PathEr
     postcard::to_io(changes, io::BufWriter::new(&mut hasher))
         .map_err(io::Error::other)
         .at("sum up", changes.directory())?;
-    let mut bytes = 0;
-    for id in changes.ids().filter(|id| changes[*id].change != Change::None) {
-        if changes[id].after.is_some() && !changes[id].is_merged() {
-            let path = changes.staged_path(id);
-            bytes +=
-                digest_entry(changes, id, &path, with_content.then_some(&mut hasher)).at("read", &path)?;
+    let lands = |id: &EntryId| changes[*id].change != Change::None && !changes[*id].is_merged();
+    let landing: Vec<_> =
+        changes.ids().filter(lands).filter_map(|id| Some((id, changes[id].after?))).collect();
+    let parts = in_parallel(&landing, PART, |part| {
+        let (mut hasher, mut bytes, mut last) = (blake3::Hasher::new(), 0, LastDirectory::default());
+        // Hashing is several times quicker in large pieces.
+        let mut buffer = io::BufWriter::with_capacity(64 << 10, &mut hasher);
+        for &(id, kind) in part {
+            let (path, sum) = (changes.staged_path(id), with_content.then_some(&mut buffer));
+            bytes += last
+                .known_entry(&path, kind)
+                .and_then(|entry| digest_entry(changes, id, &entry, sum))
+                .at("read", &path)?;
         }
+        drop(buffer);
+        Ok((hasher.finalize(), bytes))
+    });
+    let mut total = 0;
+    for part in parts {
+        let (hash, bytes) = part?;
+        hasher.update(hash.as_bytes());
+        total += bytes;
     }
-    Ok((hasher.finalize().to_hex().to_string(), bytes))
+    Ok((hasher.finalize().to_hex().to_string(), total))
 }
 
 fn digest_entry(
     changes: &Changes,
     id: EntryId,
-    path: &Path,
-    hasher: Option<&mut blake3::Hasher>,
+    entry: &Handle,
+    sum: Option<&mut impl Write>,
 ) -> io::Result<u64> {
-    let entry = Handle::at(path)?;
     let status = entry.status()?;
-    let Some(hasher) = hasher else { return Ok(status.disk_bytes) };
+    let Some(sum) = sum else { return Ok(status.disk_bytes) };
     // An apply that failed has already given stand-ins their true modes.
     let mode = changes.stand_in(id).map_or(status.mode, |stand_in| stand_in.true_mode(status.mode));
     let size_and_time = (!status.is_directory()).then_some((status.size, status.modified));
@@ -207,12 +223,13 @@ fn digest_entry(
     let target = (status.kind == FileType::Symlink).then(|| entry.target()).transpose()?;
     let traits =
         (id, status.kind, mode, size_and_time, entry.attributes()?, names, target.map(text::unicode));
-    hasher.update(&postcard::to_stdvec(&traits).map_err(io::Error::other)?);
+    sum.write_all(&postcard::to_stdvec(&traits).map_err(io::Error::other)?)?;
     if status.kind == FileType::File {
         for_each_block([&entry.read()?], |offset, [block]| {
             // Whether zeros are a hole can change with time.
             if block.iter().any(|byte| *byte != 0) {
-                hasher.update(&offset.to_le_bytes()).update(block);
+                sum.write_all(&offset.to_le_bytes())?;
+                sum.write_all(block)?;
             }
             Ok(true)
         })?;

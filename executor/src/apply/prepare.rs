@@ -88,20 +88,20 @@ impl Preparer<'_> {
         let changes = self.changes;
         let (entry, name) = (&changes[id], changes.name(id));
         let at = || Within { step: tree.step, path: changes.path_beneath(tree.top, id) };
-        if entry.after.is_none() {
+        let Some(kind) = entry.after else {
             let is_whiteout = entry.inode != 0;
             return if is_whiteout { if_present(parent.unlink(name)).map(drop) } else { Ok(()) };
-        }
+        };
         if self.planned.exclusions.has(id) {
             self.amendments.push(Amendment { at: at(), link_to: None });
             return Ok(());
         }
-        let is_directory = entry.after == Some(FileType::Directory);
+        let is_directory = kind == FileType::Directory;
         if !(is_directory || self.has_copies || tree.regroup.is_some() || changes.stand_in(id).is_some()) {
             return Ok(());
         }
 
-        let staged = if is_directory { parent.directory(name)? } else { parent.entry(name)? };
+        let staged = parent.known_entry(name, kind)?;
         staged.strip_overlay_attributes()?;
         self.give_true_owner(id, &staged, tree.regroup)?;
         if let Some(source) = changes.link_source(id) {

@@ -1,11 +1,13 @@
 //! Walks a tree, and sums it up so that a later change shows.
 
+use std::collections::VecDeque;
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use previewexec_preview::stage::files::{Attributes, Handle, Status, check_depth, if_present};
+use previewexec_preview::stage::files::{Attributes, Handle, Listed, Status, check_depth, if_present};
+use previewexec_preview::stage::in_parallel;
 
 use super::git_index;
 
@@ -33,30 +35,47 @@ impl Visited<'_> {
     }
 }
 
-type Visit<'a> = dyn FnMut(&Visited) -> io::Result<()> + 'a;
+type Visit<'a, T> = dyn Fn(&mut T, &Visited) -> io::Result<()> + Sync + 'a;
 
-/// Visits `top`, which is called `path`, and all beneath it in order of name. Enters no mount.
-pub fn survey(top: &Handle, path: &Path, visit: &mut Visit) -> io::Result<()> {
-    let status = &top.status()?;
-    visit(&Visited { path, status, place: (top, None) })?;
-    if status.is_directory() { descend(top, &mut path.to_owned(), 0, visit) } else { Ok(()) }
-}
+/// A tree with more entries than this is shared out among threads.
+const ALONE: usize = 500;
 
-fn descend(directory: &Handle, path: &mut PathBuf, depth: usize, visit: &mut Visit) -> io::Result<()> {
-    check_depth(depth)?;
-    for entry in if_present(directory.list())?.unwrap_or_default() {
-        let Some(status) = &directory.status_of(&entry.name)? else { continue };
-        path.push(&entry.name);
-        visit(&Visited { path, status, place: (directory, Some(&entry.name)) })?;
-        if status.is_directory()
-            && !status.is_mount_point
-            && let Some(child) = if_present(directory.directory(&entry.name))?
-        {
-            descend(&child, path, depth + 1, visit)?;
+/// Visits `top`, which is called `path`, and all beneath it, in no order. Enters no mount. The visits
+/// add to any number of results.
+pub fn survey<T: Default + Send>(top: &Handle, path: &Path, visit: &Visit<T>) -> io::Result<Vec<T>> {
+    let (status, mut first) = (&top.status()?, T::default());
+    visit(&mut first, &Visited { path, status, place: (top, None) })?;
+    // Returns how many entries it had. The directories among them join `waiting`.
+    let visit_directory = |beneath: &Path, result: &mut T, waiting: &mut VecDeque<PathBuf>| {
+        check_depth(beneath.iter().count())?;
+        let opened = if beneath.as_os_str().is_empty() { top.duplicate() } else { top.directory(beneath) };
+        let Some(directory) = &if_present(opened)? else { return Ok(0) };
+        let entries = if_present(directory.list())?.unwrap_or_default();
+        let mut path: PathBuf = path.iter().chain(beneath).collect();
+        for Listed { name, .. } in &entries {
+            let Some(status) = &directory.status_of(name)? else { continue };
+            path.push(name);
+            visit(result, &Visited { path: &path, status, place: (directory, Some(name)) })?;
+            path.pop();
+            waiting.extend((status.is_directory() && !status.is_mount_point).then(|| beneath.join(name)));
         }
-        path.pop();
+        io::Result::Ok(entries.len())
+    };
+
+    let (mut waiting, mut seen) = (VecDeque::from_iter(status.is_directory().then(PathBuf::new)), 0);
+    while (seen < ALONE || waiting.len() < 2)
+        && let Some(next) = waiting.pop_front()
+    {
+        seen += visit_directory(&next, &mut first, &mut waiting)?;
     }
-    Ok(())
+    let rest = in_parallel(waiting.make_contiguous(), 1, |tops| {
+        let (mut result, mut waiting) = (T::default(), VecDeque::from(tops.to_vec()));
+        while let Some(next) = waiting.pop_back() {
+            visit_directory(&next, &mut result, &mut waiting)?;
+        }
+        Ok(result)
+    });
+    [Ok(first)].into_iter().chain(rest).collect()
 }
 
 /// What shows that one entry was written or replaced. Moving or copying it changes nothing here.
@@ -75,23 +94,22 @@ fn traits(status: &Status) -> [u8; 32] {
 /// The names, marks, owners and attributes of a whole tree in one number, and the bytes that it takes up. `path` is where
 /// it belongs on the host. A git index counts by its entries, since every `git status` may rewrite it.
 pub fn fingerprint(top: &Handle, path: &Path) -> io::Result<(u64, u64)> {
-    let (mut hasher, mut bytes) = (blake3::Hasher::new(), 0);
     let above = path.as_os_str().len();
-    survey(top, path, &mut |entry| {
+    let parts = survey(top, path, &|(sum, bytes): &mut (u64, u64), entry| {
         let Visited { path, status, .. } = entry;
-        bytes += status.disk_bytes;
-        hasher.update(&path.as_os_str().as_bytes()[above..]).update(&[0]);
-        if let Some(staged) =
-            git_index::is_index(path).then(|| git_index::digest_of(&entry.open().ok()?)).flatten()
+        let name = &path.as_os_str().as_bytes()[above..];
+        let summary = match git_index::is_index(path)
+            .then(|| git_index::digest_of(&entry.open().ok()?))
+            .flatten()
         {
-            hasher.update(&staged.to_le_bytes());
-            return Ok(());
-        }
-        let properties = (traits(status), status.uid, status.gid, entry.attributes()?);
-        hasher.update(&postcard::to_stdvec(&properties).map_err(io::Error::other)?);
+            Some(staged) => postcard::to_stdvec(&(name, staged)),
+            None => postcard::to_stdvec(&(name, traits(status), status.uid, status.gid, entry.attributes()?)),
+        };
+        *sum ^= shorten(blake3::hash(&summary.map_err(io::Error::other)?));
+        *bytes += status.disk_bytes;
         Ok(())
     })?;
-    Ok((shorten(hasher.finalize()), bytes))
+    Ok(parts.into_iter().fold((0, 0), |all, part| (all.0 ^ part.0, all.1 + part.1)))
 }
 
 pub fn shorten(hash: blake3::Hash) -> u64 {

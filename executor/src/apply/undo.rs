@@ -66,24 +66,22 @@ impl Undoable {
         &self.plan.workspace
     }
 
-    /// The first path that an undo would remove, restore or change, and that `matches`.
-    pub fn find_path(&self, matches: &dyn Fn(&Path) -> bool) -> Result<Option<PathBuf>> {
+    /// A path that an undo would remove, restore or change, and that `matches`.
+    pub fn find_path(&self, matches: &(dyn Fn(&Path) -> bool + Sync)) -> Result<Option<PathBuf>> {
+        let visit = &|found: &mut Option<PathBuf>, entry: &Visited| {
+            *found = found.take().or_else(|| matches(entry.path).then(|| entry.path.to_owned()));
+            Ok(())
+        };
         for (index, step) in self.plan.steps.iter().enumerate() {
-            let (top, mut found) = (self.plan.path(index), None);
-            let is_set = matches!(step.action, Action::Set(_));
+            let (top, is_set) = (self.plan.path(index), matches!(step.action, Action::Set(_)));
             if !(is_set && step.is_minor) && matches(&top) {
                 return Ok(Some(top));
             }
             for tree in [&top, &self.plan.store.join(stored_name(index))].into_iter().filter(|_| !is_set) {
-                let mut visit = |entry: &Visited| {
-                    found = found.take().or_else(|| matches(entry.path).then(|| entry.path.to_owned()));
-                    Ok(())
-                };
-                if_present(Handle::at(tree).and_then(|tree| survey(&tree, &top, &mut visit)))
-                    .at("examine", tree)?;
-            }
-            if found.is_some() {
-                return Ok(found);
+                let found = if_present(Handle::at(tree).and_then(|tree| survey(&tree, &top, visit)));
+                if let Some(path) = found.at("examine", tree)?.into_iter().flatten().flatten().min() {
+                    return Ok(Some(path));
+                }
             }
         }
         Ok(None)

@@ -43,8 +43,8 @@ pub fn run(context: &Context, arguments: Arguments, console: &mut Console) -> Re
     }
 
     // The policy may have changed since the run.
-    let is_denied =
-        |path: &Path| check(fleet.permissions(), &Write::file(path, None)).decision == Decision::Deny;
+    let permissions = fleet.permissions();
+    let is_denied = |path: &Path| check(permissions, &Write::file(path, None)).decision == Decision::Deny;
     if !is_person && let Some(path) = run.find_path(&is_denied)? {
         return Err(Error::refused(format!("the policy now denies changes to {}", context.display(&path)))
             .hint("ask the person you work for to undo the run"));

@@ -158,7 +158,9 @@ impl Entry {
         let old = file.renamed_from.as_ref().unwrap_or(&file.path);
         writeln!(out, "--- {}\n+++ {}", self.context.display(old), self.context.display(&file.path))?;
         file.notes.iter().try_for_each(|note| writeln!(out, "# {}", text::line(note)))?;
-        file.lines.iter().try_for_each(|line| writeln!(out, "{line}"))
+        file.lines
+            .iter()
+            .try_for_each(|line| out.write_all(line.as_bytes()).and_then(|()| out.write_all(b"\n")))
     }
 }
 

@@ -26,12 +26,13 @@ impl Scanner<'_> {
         host: (&Handle, &Status),
     ) -> io::Result<Properties> {
         let ((upper, &(mut staged)), (host, hosted)) = (upper, host);
-        let stand_in = self.stage.stand_ins.get(&staged.inode);
+        let stand_in = self.changes.stand_ins.get(&staged.inode).copied();
         if let Some(stand_in) = stand_in {
             (staged.uid, staged.gid, staged.mode) = (hosted.uid, hosted.gid, stand_in.true_mode(staged.mode));
         }
         let host_attributes = host.readable_attributes()?;
         let mut new = Properties::between((hosted, &host_attributes), (&staged, &upper.attributes()?));
+        new.attributes.retain(|name, _| host.can_hold_attribute(name));
         if let Some(stand_in) = stand_in {
             let by_path = self.touch().is_some_and(|touch| touch.metadata_set);
             new.attributes.retain(|name, value| value.is_some() && (by_path || name.starts_with(b"user.")));
@@ -123,7 +124,7 @@ impl Scanner<'_> {
         let (metadata_set, times_set) =
             touch.map_or((false, false), |touch| (touch.metadata_set, touch.times_set));
         let is_root = self.changes[id].parent.is_none();
-        let is_made_up = is_root || self.stage.stand_ins.contains_key(&staged.inode);
+        let is_made_up = is_root || self.changes.stand_ins.contains_key(&staged.inode);
         // It exists twice: the command made it, and so did someone else.
         let is_twin =
             merged.host_changed && touch.is_some_and(|touch| !touch.existed) && !merged.is_recreated;

@@ -122,4 +122,7 @@ pub struct StandIn {
     pub host_mode: u32,
     pub host_uid: u32,
     pub host_gid: u32,
+    /// Once it is deleted, a new entry can get its inode number. Only the scan needs this.
+    #[serde(skip)]
+    pub generation: Option<u64>,
 }

@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use previewexec_policy::effect::FileType;
 
 use super::changes::Arrival;
-use super::files::{Handle, if_present, same_content};
+use super::files::{Handle, LastDirectory, Properties, if_present, same_content};
 use super::notices::Notice;
 use super::scan::Scanner;
-use super::{Change, EntryId, Rename, Stage};
+use super::{BATCH, Change, EntryId, Rename, Stage, in_parallel};
 
 /// For each path that may have been renamed into place, where it lay when the run began.
 pub(super) fn origins(renames: &[Rename]) -> BTreeMap<PathBuf, PathBuf> {
@@ -70,7 +70,8 @@ impl Scanner<'_> {
             if self.may_pair(id, origin)
                 && let Some(host) = if_present(Handle::at(&self.changes.path(origin)))?
             {
-                self.pair(id, origin, &Handle::at(&self.changes.staged_path(id))?, &host)?;
+                let intact = self.intact_files(id, origin);
+                self.pair(id, origin, (&Handle::at(&self.changes.staged_path(id))?, &host), &intact)?;
             }
         }
         Ok(())
@@ -92,15 +93,50 @@ impl Scanner<'_> {
             && [new, old].iter().all(|entry| entry.change == Change::Replaced || entry.is_recreated)
     }
 
-    fn pair(&mut self, id: EntryId, origin: EntryId, upper: &Handle, host: &Handle) -> io::Result<()> {
-        self.changes.entry_mut(id).origin = Some(origin);
+    /// The files of a renamed tree that are just as they were. Most are, and reading them is most of the work.
+    fn intact_files(&self, top: EntryId, origin: EntryId) -> HashSet<EntryId> {
+        let changes = &self.changes;
+        let is_plain =
+            |id: &EntryId| changes[*id].after == Some(FileType::File) && changes.stand_in(*id).is_none();
+        let files: Vec<_> =
+            changes.walk(changes[top].children.clone()).map(|(id, _)| id).filter(is_plain).collect();
+        let (new_top, old_top) = (changes.staged_path(top), changes.path(origin));
+        let found = in_parallel(&files, BATCH, |files| {
+            let (mut staged, mut hosted) = (LastDirectory::default(), LastDirectory::default());
+            let mut is_intact = |id| -> io::Result<bool> {
+                let path = changes.path_beneath(top, id);
+                let upper = staged.known_entry(&new_top.join(&path), FileType::File)?;
+                let host = hosted.entry(&old_top.join(&path))?;
+                let (new, old) = (upper.status()?, host.status()?);
+                Ok(!new.is_linked()
+                    && Properties::between((&old, &host.attributes()?), (&new, &upper.attributes()?))
+                        .is_empty()
+                    && same_content((&upper, &new), (&host, &old))?)
+            };
+            files.iter().copied().filter(|id| is_intact(*id).unwrap_or(false)).collect::<Vec<_>>()
+        });
+        found.into_iter().flatten().collect()
+    }
+
+    fn note_move(&mut self, id: EntryId, origin: EntryId, arrival: Arrival) {
         self.changes.entry_mut(origin).is_moved = true;
+        let entry = self.changes.entry_mut(id);
+        (entry.origin, entry.arrival) = (Some(origin), arrival);
+    }
+
+    fn pair(
+        &mut self,
+        id: EntryId,
+        origin: EntryId,
+        (upper, host): (&Handle, &Handle),
+        intact: &HashSet<EntryId>,
+    ) -> io::Result<()> {
         let (staged, hosted) = (upper.status()?, host.status()?);
         let new = self.difference((upper, &staged), (host, &hosted))?;
         let is_whole = [id, origin].iter().all(|id| self.changes[*id].change == Change::Replaced);
 
         let arrival = if staged.is_directory() {
-            match self.pair_children(id, origin, upper, host)? {
+            match self.pair_children(id, origin, (upper, host), intact)? {
                 _ if !new.is_only_times() => Arrival::NewMetadata,
                 true if is_whole && new.is_empty() => Arrival::Intact,
                 _ => Arrival::Alike,
@@ -117,7 +153,7 @@ impl Scanner<'_> {
         if arrival != Arrival::Intact && hosted.is_linked() {
             self.notice(Notice::SplitLink);
         }
-        self.changes.entry_mut(id).arrival = arrival;
+        self.note_move(id, origin, arrival);
         Ok(())
     }
 
@@ -126,8 +162,8 @@ impl Scanner<'_> {
         &mut self,
         id: EntryId,
         origin: EntryId,
-        upper: &Handle,
-        host: &Handle,
+        (upper, host): (&Handle, &Handle),
+        intact: &HashSet<EntryId>,
     ) -> io::Result<bool> {
         let (mut is_intact, mut paired) = (true, 0);
         for child in self.changes[id].children.clone() {
@@ -135,11 +171,15 @@ impl Scanner<'_> {
                 continue;
             }
             let name = self.changes.name(child).to_owned();
-            if let Some(old) = self.changes.child(origin, &name).filter(|old| self.may_pair(child, *old))
+            let old = self.changes.child(origin, &name).filter(|old| self.may_pair(child, *old));
+            if let Some(old) = old.filter(|_| intact.contains(&child)) {
+                self.note_move(child, old, Arrival::Intact);
+                paired += 1;
+            } else if let Some(old) = old
                 && let Some(old_entry) = if_present(host.entry(&name))?
             {
                 self.path.push(&name);
-                self.pair(child, old, &upper.entry(&name)?, &old_entry)?;
+                self.pair(child, old, (&upper.entry(&name)?, &old_entry), intact)?;
                 self.path.pop();
                 is_intact &= self.changes[child].is_intact();
                 paired += 1;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use previewexec_policy::effect::FileType;
@@ -11,6 +12,7 @@ use super::links::Namesake;
 use super::notices::{Notice, Notices};
 use super::renames::{origins, renamed_directories};
 use super::{Change, Changes, Entry, EntryId, Stage, Timestamp, Touch};
+use crate::sys::generation::generation_of;
 
 /// What a scan must know besides the stage.
 #[derive(Clone, Copy)]
@@ -152,7 +154,7 @@ impl<'a> Scanner<'a> {
         let lists = [list(upper)?, if_present(list(host))?.unwrap_or_default()];
         self.visit_children(id, lists, |scanner, child| {
             if let Some(upper) = upper {
-                scanner.drop_whiteout(child, upper)?;
+                scanner.identify(child, upper)?;
             }
             scanner.replace(child, upper, host)
         })
@@ -173,7 +175,14 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    fn drop_whiteout(&mut self, id: EntryId, upper: &Handle) -> io::Result<()> {
+    /// Finds out whether a staged entry is a whiteout, or has only inherited a stand-in's inode number.
+    fn identify(&mut self, id: EntryId, upper: &Handle) -> io::Result<()> {
+        let inode = self.changes[id].inode;
+        if let Some(stand_in) = self.changes.stand_ins.get(&inode)
+            && stand_in.generation != generation_of(upper.entry(self.changes.name(id))?.as_fd())
+        {
+            self.changes.stand_ins.remove(&inode);
+        }
         if self.changes[id].after == Some(FileType::Device)
             && upper.status_of(self.changes.name(id))?.is_none_or(|status| status.is_whiteout())
         {
@@ -188,7 +197,7 @@ impl<'a> Scanner<'a> {
             (entry.before, entry.after) = (None, None);
             return Ok(());
         }
-        self.drop_whiteout(id, parent.upper)?;
+        self.identify(id, parent.upper)?;
         let name = self.changes.name(id).to_owned();
         let host = parent.host.status_of(&name)?;
         self.changes.entry_mut(id).before = host.map(|host| host.kind);
@@ -225,7 +234,7 @@ impl<'a> Scanner<'a> {
             Some(touch) => touch.existed,
             None if status.is_directory() => {
                 self.stage.directories.contains_key(&self.path)
-                    || self.stage.stand_ins.contains_key(&status.inode)
+                    || self.changes.stand_ins.contains_key(&status.inode)
                     || upper.is_copied_up()
             }
             None => false,
@@ -251,7 +260,7 @@ impl<'a> Scanner<'a> {
         let (staged, hosted) = (upper.status()?, host.status()?);
         let is_root = self.changes[id].parent.is_none();
         let is_recreated = inherited || (!is_root && upper.is_opaque()? && !self.appeared_meanwhile(&hosted));
-        let is_stand_in = self.stage.stand_ins.contains_key(&staged.inode);
+        let is_stand_in = self.changes.stand_ins.contains_key(&staged.inode);
         let has_new_owner = !is_stand_in && (staged.uid, staged.gid) != (hosted.uid, hosted.gid);
         if is_recreated && (has_new_owner || self.renamed_directories.contains(&self.path)) {
             self.changes.entry_mut(id).change = Change::Replaced;

@@ -17,7 +17,7 @@ use super::writes::{Intent, Site, effect_kind};
 use crate::observed::During;
 use crate::view::MoveError;
 use crate::view::copy::copy_entry;
-use crate::view::tree::path_to;
+use crate::view::tree::{kind, path_to};
 use crate::{Route, Step};
 
 impl Supervisor<'_> {
@@ -94,14 +94,22 @@ impl Supervisor<'_> {
         };
         let moved = match attempt {
             Err(Errno::XDEV | Errno::OVERFLOW) => {
-                if caller.path_of(libc::AT_FDCWD).is_ok_and(|cwd| cwd.starts_with(from)) {
+                let is_inhabited = |top: &&Path| {
+                    self.view.tree.stat(top).is_ok_and(|stat| kind(&stat).is_dir())
+                        && self.view.is_inhabited(top)
+                };
+                let ends = if flags == RenameFlags::EXCHANGE { &[from, to][..] } else { &[from] };
+                let inhabited = ends.iter().copied().find(is_inhabited);
+                let moved = self.view.rename_by_moving(from, to, flags);
+                if let Some(top) = inhabited.filter(|_| moved.is_ok()) {
                     let detail = format!(
-                        "{} was renamed by copying, so a process inside it lost its working directory",
-                        from.display()
+                        "{} was renamed by copying, so a process inside it lost its working directory or an open \
+                         directory; cd to the new name, or use --live",
+                        top.display()
                     );
                     self.record.distort("renamed-working-directory", detail);
                 }
-                self.view.rename_by_moving(from, to, flags)
+                moved
             }
             result => result.map_err(MoveError::Refused),
         };
@@ -174,12 +182,15 @@ impl Supervisor<'_> {
             return rustix::fs::linkat(CWD, path_to(source), directory, name, AtFlags::SYMLINK_FOLLOW)
                 .map(|()| Reply::Done);
         }
-        // `git clone` dies if a link turns out to be a copy, and makes its own copy if the link fails.
+        // `git clone` dies if the two names show different devices, and makes its own copy if the link fails.
         if is_cloning(caller) {
             return Err(Errno::XDEV);
         }
-        self.record
-            .distort("hard-link", "a hard link between two separately staged directories was made as a copy");
+        if named.is_some() {
+            return self.view.link_between_layers(&from.path, &to.path).map(|()| Reply::Done);
+        }
+        let detail = "a nameless file was linked into a separately staged directory as a copy, which later writes miss";
+        self.record.distort("hard-link", detail);
         copy_entry(source, directory.as_fd(), name).map(|()| Reply::Done)
     }
 

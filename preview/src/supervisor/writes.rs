@@ -12,6 +12,7 @@ use super::held::Reply;
 use super::resolve::{Ending, Target};
 use super::{Supervisor, perform};
 use crate::stage::LinkedFile;
+use crate::stage::files::Handle;
 use crate::view::parent_of;
 use crate::view::tree::{Tree, permissions};
 use crate::{Route, SetupError};
@@ -67,6 +68,14 @@ impl Supervisor<'_> {
             self.refuse_the_hopeless(caller, &target, &intent)?;
             self.record.distort("device", "a device node cannot be made in a preview; have a person make it");
             return Err(Errno::PERM);
+        }
+        // The stage's file system may have attributes that the host's lacks.
+        if let Change::SetAttribute { name, .. } = change
+            && let Some(host) = target.path.ancestors().find_map(|above| Handle::at(above).ok())
+            && !host.can_hold_attribute(name)
+        {
+            self.refuse_the_hopeless(caller, &target, &intent)?;
+            return Err(Errno::OPNOTSUPP);
         }
         if let Change::Owner(user, group) = change
             && (user.is_some_and(|user| !self.view.ids.maps_user(user.as_raw()))

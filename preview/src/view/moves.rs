@@ -1,16 +1,18 @@
-//! Renames that the host would do and an overlay will not: of a directory that predates the run, and
-//! from one layer to another.
+//! Renames and links that the host would make and an overlay will not: of a directory that predates the
+//! run, and from one layer to another.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, AtFlags, FileType, Mode, RenameFlags, Stat};
+use rustix::fs::{Access, AtFlags, CWD, FileType, Mode, RenameFlags, Stat};
 use rustix::io::{Errno, Result};
 
 use super::copy::{copy_entry, copy_metadata, passing_name, without_trace_in};
 use super::tree::{Tree, kind, path_to, permissions};
-use super::{View, parent_of};
+use super::{View, is_within, parent_of};
 
 pub(crate) enum MoveError {
     /// Nothing was moved.
@@ -98,7 +100,8 @@ impl View {
         let mut obstacle = hidden.or(Some(top).filter(|top| self.needs_mirror(top))).map(Path::to_owned);
         if obstacle.is_none() {
             let mut last = top.to_owned();
-            let walked = self.tree.walk(top, &mut |path, stat| {
+            let tree = if self.is_untouched(top) { Tree::HOST } else { &self.tree };
+            let walked = tree.walk(top, &mut |path, stat| {
                 path.clone_into(&mut last);
                 match kind(stat) {
                     FileType::CharacterDevice | FileType::BlockDevice => Err(Errno::PERM),
@@ -120,7 +123,9 @@ impl View {
     /// Builds the tree beside `to`, and renames it into place.
     fn move_whole(&mut self, from: &Path, to: &Path) -> Result<()> {
         let beside = to.with_file_name(passing_name()?);
-        self.move_entry(from, &beside, &mut LinkGroups::new())?;
+        if !self.move_in_bulk(from, &beside) {
+            self.move_entry(from, &beside, &mut LinkGroups::new())?;
+        }
         self.rename_plainly(&beside, to, RenameFlags::empty())
     }
 
@@ -172,6 +177,35 @@ impl View {
         self.release(from)?;
         let (from_directory, from_name) = self.tree.entry(from)?;
         rustix::fs::unlinkat(from_directory, from_name, AtFlags::REMOVEDIR)
+    }
+
+    /// Links a file of one upper layer into another. The two overlays share the stage's file system.
+    pub(crate) fn link_between_layers(&self, from: &Path, to: &Path) -> Result<()> {
+        let upper = |path| self.layer_of(path).map(|layer| layer.upper_path(path)).ok_or(Errno::XDEV);
+        // The overlay remembers that `to` is missing, but has never looked this up.
+        let beside = to.with_file_name(passing_name()?);
+        self.raise_directory(parent_of(to))?;
+        let (file, link) = (Tree::HOST.handle(&upper(from)?)?, upper(&beside)?);
+        let (directory, name) = Tree::HOST.entry(&link)?;
+        rustix::fs::linkat(CWD, path_to(&file), directory, name, AtFlags::SYMLINK_FOLLOW)?;
+        self.tree.rename(&beside, to, RenameFlags::NOREPLACE).inspect_err(|_| _ = Tree::HOST.unlink(&link))
+    }
+
+    /// Whether a process of the sandbox has a directory of this tree open, or works in one.
+    pub(crate) fn is_inhabited(&self, top: &Path) -> bool {
+        let list = |path: &Path| self.tree.list(path).unwrap_or_default().into_iter();
+        let is_inside = |link: PathBuf| {
+            let (root, link) = self.tree.at(&link);
+            let target = rustix::fs::readlinkat(root, link, Vec::new());
+            target.is_ok_and(|target| is_within(OsStr::from_bytes(target.as_bytes()).as_ref(), top))
+                && rustix::fs::statat(root, link, AtFlags::empty()).is_ok_and(|stat| kind(&stat).is_dir())
+        };
+        let proc = Path::new("/proc");
+        let mut processes = list(proc).filter(|name| name.as_bytes().iter().all(u8::is_ascii_digit));
+        processes.any(|process| {
+            let (cwd, open) = (proc.join(&process).join("cwd"), proc.join(&process).join("fd"));
+            is_inside(cwd) || list(&open).any(|fd| is_inside(open.join(fd)))
+        })
     }
 
     fn adopt_if_foreign(&self, copy: &Path, original: &Stat) -> Result<()> {

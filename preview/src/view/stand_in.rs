@@ -14,6 +14,7 @@ use super::{View, parent_of};
 use crate::locked;
 use crate::sandbox::channel::Request;
 use crate::stage::StandIn;
+use crate::sys::generation::generation_of;
 
 impl View {
     /// Makes `upper` look like the host's `directory`.
@@ -54,6 +55,7 @@ impl View {
             host_mode: host.st_mode,
             host_uid: host.st_uid,
             host_gid: host.st_gid,
+            generation: generation_of(handle.as_fd()),
         };
         locked(&self.stage).stand_ins.insert(made.st_ino, stand_in);
         Ok(())

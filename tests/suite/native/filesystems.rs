@@ -72,3 +72,13 @@ fn with_awkward_characters_in_its_path() {
     std::fs::create_dir(&place).unwrap();
     compare(|| prepared(Fixture::beneath(&place), SAMPLE), EDITS);
 }
+
+/// As on a tmpfs before Linux 6.6. A call on a descriptor is not seen, so it succeeds and leaves nothing.
+#[test]
+fn attributes_that_only_the_stage_could_hold() {
+    let make =
+        || prepared(mounted(r#"mount -t ramfs -o mode=755 none "$PWD""#), "mkdir d; echo old | tee f g");
+    let line = r#"touch new; setfattr -n user.a -v 1 f d new; echo $?; chmod 600 g
+        python3 -c 'import os; os.setxattr(os.open("g", os.O_RDONLY), "user.a", b"1")' 2> /dev/null; true"#;
+    compare(make, line).1.assert_stdout("1\n");
+}

@@ -58,6 +58,13 @@ fn a_group_shared_workspace() {
     same_as_native(&given, &format!("umask 002; {EDITS}"));
 }
 
+/// The stage's file system hands out the inode numbers of the deleted files again.
+#[test]
+fn a_new_file_inherits_nothing_from_a_deleted_one_of_another_group() {
+    let given = format!("touch old{{1..20}}; chgrp {} old*", other_group());
+    same_as_native(&given, "for n in {1..20}; do echo x >> old$n; rm old$n; touch new$n; done");
+}
+
 #[test]
 fn a_group_shared_repository() {
     let given = format!(

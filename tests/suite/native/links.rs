@@ -101,3 +101,23 @@ fn a_local_clone_works_between_separately_staged_places() {
     fixture.sh(&format!("git clone -q {copy:?} back")).assert_applied();
     assert_eq!(fixture.setup("git -C back fsck; cat back/f"), "x\n");
 }
+
+#[test]
+fn a_link_between_separately_staged_places_is_a_link() {
+    let (fixture, distant) = (Fixture::new(), Fixture::beneath("/var/tmp"));
+    let far = &distant.outside;
+    fixture.policy(&format!("[agents.main]\nwrite = [{far:?}]"));
+    fixture.setup(&format!("mkdir d; echo old | tee old {far:?}/distant"));
+    let line = format!(
+        "echo a > new; ln old new {far:?} && ln {far:?}/distant d && echo b >> new && cat {far:?}/new"
+    );
+    // Natively, a link works only within one mount.
+    if fixture.setup("stat -c %m .") != fixture.setup(&format!("stat -c %m {far:?}")) {
+        fixture.sh(&line).assert_code(1).assert_stderr_has("cross-device");
+        return;
+    }
+    let run = fixture.sh(&line);
+    assert!(run.assert_applied().assert_stdout("a\nb\n").causes().is_empty(), "{run}");
+    fixture
+        .setup(&format!("[ old -ef {far:?}/old -a new -ef {far:?}/new -a d/distant -ef {far:?}/distant ]"));
+}

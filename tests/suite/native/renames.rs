@@ -82,6 +82,9 @@ fn a_working_directory_that_is_lost_to_a_rename_is_named() {
     distortion(&run, "renamed-working-directory");
     run.assert_stderr_has("lost its working directory");
     assert_eq!(fixture.read("e/sub/g"), "b\n");
+    distortion(&fixture.sh("cd e; (cd ..; mv e f); true"), "renamed-working-directory");
+    distortion(&fixture.sh("exec 3< f/sub; mv f g"), "renamed-working-directory");
+    assert!(fixture.sh("exec 3< g/f; mv g h").assert_applied().causes().is_empty());
 }
 
 #[test]
@@ -107,4 +110,28 @@ fn temporary_entries_move_into_place() {
 #[test]
 fn a_deleted_directory_does_not_come_back() {
     same_as_native(&format!("{TREE}; mkdir e; touch e/f"), "mv d d2; rm -r e; mkdir e; ls d2 e");
+}
+
+/// It is large enough to be copied past the overlay, and examined by several threads.
+#[test]
+fn a_large_directory_moves_like_a_small_one() {
+    let given = format!(
+        "{TREE}; mkdir -p to d/{{1..40}}; tee d/{{1..40}}/{{1..15}} <<< x; ln d/f d/1/twin; setfattr -n user.a -v 1 d/2 d/2/1
+        setfacl -dm u:$(id -u):r to; chmod 555 d/3; chmod 4711 d/4/1; truncate -s 1M d/5/1"
+    );
+    let shown =
+        "ls -A . to; find to/e -mindepth 1 -printf '%p %y %m %n %T@\n' | sort; getfattr -d to/e/2{,/1}";
+    for (before, after) in [
+        ("true", "true"),
+        ("exec 3< d/f", "cat <&3"),
+        ("exec 3< .; ls", "mkdir d; ls d; echo y >> to/e/7/7; rm -r to/e/8; mv to/e/9 nine"),
+        ("echo y >> d/7/7; touch -d @5 d/7/7", "true"),
+    ] {
+        let line = format!("set -e; {before}; test-helper rename d to/e; {shown}; {after}");
+        Disk::Home.same_as_native_and_undone(&given, &line);
+    }
+    let fixture = Disk::Home.with(&given);
+    assert_one_rename(&fixture, &fixture.sh("mv d e"), "d", "e");
+    fixture.setup("chmod 600 e/40/15");
+    fixture.cli(["undo"]).assert_conflict("e/40/15");
 }

@@ -248,6 +248,7 @@ impl Planner<'_, '_> {
             return Ok(Properties::modified(wanted.modified));
         }
         let mut new = Properties::between((status, &host.attributes()?), (&wanted, &staged.attributes()?));
+        new.attributes.retain(|name, _| host.can_hold_attribute(name));
         // Writing changes the time, and clears set-id bits.
         (new.modified, new.mode) = (Some(wanted.modified), Some(wanted.mode));
         if let Some(stand_in) = self.changes.stand_in(id) {

@@ -44,7 +44,7 @@ impl Handle {
         Ok(Self { fd: fd.as_fd().try_clone_to_owned()?, is_open: false })
     }
 
-    /// For a directory that is open for reading.
+    /// For what is open for reading.
     pub(crate) fn from_open(fd: OwnedFd) -> Self {
         Self { fd, is_open: true }
     }
@@ -57,6 +57,17 @@ impl Handle {
     /// The entry at a relative path of any length.
     pub fn entry(&self, path: impl AsRef<OsStr>) -> io::Result<Self> {
         Ok(Self { fd: open_beneath(self.as_fd(), path.as_ref().as_bytes(), OFlags::PATH)?, is_open: false })
+    }
+
+    /// Like [`Handle::entry`], and quicker to read. Only for the stage, where `kind` cannot go out of date.
+    pub fn known_entry(&self, name: &OsStr, kind: FileType) -> io::Result<Self> {
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::NOATIME | OFlags::CLOEXEC;
+        let opened = match kind {
+            FileType::Directory => return self.directory(name),
+            FileType::File => fs::openat(self, name, flags, Mode::empty()).ok(),
+            _ => None,
+        };
+        opened.map_or_else(|| self.entry(name), |fd| Ok(Self::from_open(fd)))
     }
 
     /// Like [`Handle::at`], for a directory.
@@ -132,6 +143,10 @@ impl Handle {
     /// Opens a regular file for reading.
     pub fn read(&self) -> io::Result<File> {
         self.require_regular()?;
+        if self.is_open {
+            fs::seek(self, SeekFrom::Start(0))?;
+            return Ok(self.fd.try_clone()?.into());
+        }
         let opened = match self.reopen(OFlags::NOATIME) {
             Err(Errno::PERM) => self.reopen(OFlags::RDONLY),
             opened => opened,
@@ -212,7 +227,7 @@ impl Handle {
 
     /// The new entry is private, as are those of the functions below.
     pub fn create_file(&self, name: &OsStr) -> io::Result<(Self, File)> {
-        let flags = OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC;
+        let flags = OFlags::CREATE | OFlags::EXCL | OFlags::RDWR | OFlags::CLOEXEC;
         let fd = as_owner(|| fs::openat(self, name, flags, Mode::RUSR | Mode::WUSR))?;
         Ok((Self { fd: fd.try_clone()?, is_open: true }, fd.into()))
     }
@@ -251,4 +266,30 @@ fn open_beneath(parent: BorrowedFd, path: &[u8], flags: OFlags) -> io::Result<Ow
     }
     let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     Ok(as_owner(|| fs::openat2(parent, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS))?)
+}
+
+/// The directory of the latest path, which the next one mostly shares.
+#[derive(Default)]
+pub struct LastDirectory(Option<(PathBuf, Handle)>);
+
+impl LastDirectory {
+    /// The directory that holds a real path, and the name in it.
+    pub fn of<'p>(&mut self, path: &'p Path) -> io::Result<(&Handle, &'p OsStr)> {
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+        let last = match self.0.take() {
+            Some(last) if last.0.as_os_str() == parent.as_os_str() => last,
+            _ => (parent.to_owned(), Handle::directory_at(parent)?),
+        };
+        Ok((&self.0.insert(last).1, name))
+    }
+
+    /// See [`Handle::entry`].
+    pub fn entry(&mut self, path: &Path) -> io::Result<Handle> {
+        self.of(path).and_then(|(directory, name)| directory.entry(name))
+    }
+
+    /// See [`Handle::known_entry`].
+    pub fn known_entry(&mut self, path: &Path, kind: FileType) -> io::Result<Handle> {
+        self.of(path).and_then(|(directory, name)| directory.known_entry(name, kind))
+    }
 }

@@ -16,6 +16,7 @@ use crate::stage::Timestamp;
 use crate::sys::owner::as_owner;
 
 const OVERLAY_PREFIX: &[u8] = b"user.overlay.";
+const OPAQUE: &[u8] = b"user.overlay.opaque";
 /// The kernel's limit on one value, and on the list of names.
 const ATTRIBUTE_LIMIT: usize = 64 << 10;
 
@@ -133,6 +134,16 @@ impl Handle {
         lacks_attributes(&Path::new(&self.proc_path()).join(name))
     }
 
+    /// Whether the entry's file system has such attributes, as tmpfs lacks the user's before Linux 6.6.
+    pub fn can_hold_attribute(&self, name: &[u8]) -> bool {
+        !self.attribute(name).is_err_and(|error| error.raw_os_error() == Some(libc::EOPNOTSUPP))
+    }
+
+    /// Makes this upper directory hide what the host has at its path.
+    pub(crate) fn make_opaque(&self) -> io::Result<()> {
+        self.set_attribute(OPAQUE, Some(b"y"))
+    }
+
     /// Whether an overlay copied this entry up from the host. It marks no file that has several names.
     pub fn is_copied_up(&self) -> bool {
         self.attribute(b"user.overlay.origin").is_ok()
@@ -140,7 +151,7 @@ impl Handle {
 
     /// Whether this upper directory hides what the host has at its path.
     pub fn is_opaque(&self) -> io::Result<bool> {
-        match self.attribute(b"user.overlay.opaque") {
+        match self.attribute(OPAQUE) {
             Err(error) if error.raw_os_error() == Some(libc::ENODATA) => Ok(false),
             value => Ok(value? == b"y"),
         }
@@ -172,6 +183,7 @@ impl Handle {
         let path = self.proc_path();
         match as_owner(|| match value {
             Some(value) => fs::setxattr(&path, name, value, XattrFlags::empty()),
+            None if self.is_open => fs::fremovexattr(self, name),
             None => fs::removexattr(&path, name),
         }) {
             Err(Errno::NODATA) => Ok(()),

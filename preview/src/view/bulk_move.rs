@@ -1,0 +1,118 @@
+//! Renames a large directory that the run has not touched, by copying it straight into the upper layer.
+//!
+//! Through the overlay, each entry would cost a copy-up, a rename and a whiteout, one after another.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::AtFlags;
+
+use super::tree::{Tree, kind};
+use super::{View, is_within, parent_of};
+use crate::sandbox::channel::Request;
+use crate::stage::files::{Handle, LastDirectory};
+use crate::stage::{BATCH, in_parallel, remove_tree};
+
+/// The paths of a tree, relative to its top.
+#[derive(Default)]
+struct Listing {
+    /// Parents first.
+    directories: Vec<PathBuf>,
+    files: Vec<PathBuf>,
+    /// Each further name of a file, after its first.
+    links: Vec<[PathBuf; 2]>,
+}
+
+impl View {
+    /// Whether the view shows the host's tree at `top`, through one overlay.
+    pub(super) fn is_untouched(&self, top: &Path) -> bool {
+        self.layer_of(top).is_some_and(|layer| layer.mirror.is_none())
+            && !self.is_upper(top)
+            && !self.layers.iter().any(|layer| is_within(&layer.root, top))
+    }
+
+    /// `to` is a name that the overlay has never looked up. Unless this returns `true`, nothing has moved.
+    pub(super) fn move_in_bulk(&self, from: &Path, to: &Path) -> bool {
+        let Some(listing) = self.is_untouched(from).then(|| self.list_plain_tree(from)).flatten() else {
+            return false;
+        };
+        let Some(copy) =
+            self.layer_of(to).map(|layer| layer.upper_path(to)).filter(|_| listing.files.len() > BATCH)
+        else {
+            return false;
+        };
+        let is_moved = [to, from].iter().all(|end| self.raise_directory(parent_of(end)).is_ok())
+            && listing.copy(from, &copy).is_ok()
+            && self.remove_in_bulk(from).is_ok();
+        if !is_moved {
+            let _ = LastDirectory::default()
+                .of(&copy)
+                .and_then(|(parent, name)| remove_tree(parent.as_fd(), name));
+        }
+        is_moved
+    }
+
+    /// `None` if some entry would need a stand-in.
+    fn list_plain_tree(&self, top: &Path) -> Option<Listing> {
+        let (mut listing, mut first_names) = (Listing::default(), HashMap::new());
+        let mut is_plain = true;
+        let walked = Tree::HOST.walk(top, &mut |path, stat| {
+            is_plain &= !self.ids.is_foreign(stat);
+            let path = path.strip_prefix(top).unwrap_or(path).to_owned();
+            if kind(stat).is_dir() {
+                listing.directories.push(path);
+            } else if let Some(first) = first_names.get(&stat.st_ino) {
+                listing.links.push([PathBuf::clone(first), path]);
+            } else {
+                first_names.extend((stat.st_nlink > 1).then(|| (stat.st_ino, path.clone())));
+                listing.files.push(path);
+            }
+            Ok(())
+        });
+        (walked.is_ok() && is_plain).then_some(listing)
+    }
+
+    /// An opaque directory in the upper layer empties `top`, once the overlay looks it up afresh. It does
+    /// not while a process holds anything in there, and then the removal fails.
+    fn remove_in_bulk(&self, top: &Path) -> io::Result<()> {
+        let layer = self.layer_of(top).ok_or(io::ErrorKind::NotFound)?;
+        let (directory, name) = self.tree.entry(top)?;
+        let upper = Handle::directory_at(&layer.upper_path(parent_of(top)))?;
+        let forget =
+            || self.sandbox.ask(&Request::Forget(layer.root.clone().into())).map_err(io::Error::other);
+        let removed = upper.create_directory(name)?.make_opaque().and_then(|()| {
+            forget()?;
+            Ok(rustix::fs::unlinkat(&directory, name, AtFlags::REMOVEDIR)?)
+        });
+        removed.inspect_err(|_| drop(upper.remove_directory(name).and_then(|()| forget())))
+    }
+}
+
+impl Listing {
+    fn copy(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let beneath = |top: &Path, path: &Path| top.iter().chain(path).collect::<PathBuf>();
+        let mut last = LastDirectory::default();
+        for path in &self.directories {
+            last.of(&beneath(to, path)).and_then(|(parent, name)| parent.create_directory(name))?;
+        }
+        let copied = in_parallel(&self.files, BATCH, |files| {
+            let (mut sources, mut copies) = (LastDirectory::default(), LastDirectory::default());
+            files.iter().try_for_each(|path| {
+                let (source, copy) = (sources.entry(&from.join(path))?, to.join(path));
+                let ((parent, name), status) = (copies.of(&copy)?, source.status()?);
+                parent.create_like(name, (&source, &status), drop)?.copy_properties(&source, &status)
+            })
+        });
+        copied.into_iter().collect::<io::Result<()>>()?;
+        for [first, other] in &self.links {
+            let file = Handle::at(&to.join(first))?;
+            last.of(&to.join(other)).and_then(|(parent, name)| parent.link(name, &file))?;
+        }
+        self.directories.iter().rev().try_for_each(|path| {
+            let source = Handle::directory_at(&beneath(from, path))?;
+            Handle::directory_at(&beneath(to, path))?.copy_properties(&source, &source.status()?)
+        })
+    }
+}
