@@ -7,13 +7,14 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use crate::support::*;
 
-/// Runs each line in its directory. None is applied before all have done their work.
-fn together(fixture: &Fixture, calls: impl Iterator<Item = (String, String)>) -> Vec<Run> {
+/// Runs each line in its directory. None is applied before all have done their work, and `host` has run.
+fn together(fixture: &Fixture, host: &str, calls: impl Iterator<Item = (String, String)>) -> Vec<Run> {
     let start = |(directory, line): (String, String)| {
         fixture.shell(&format!("set -e; {line}; echo ready; read -r")).cwd(directory).spawn()
     };
     let mut running: Vec<_> = calls.map(start).collect();
     running.iter().for_each(|call| call.expect("ready"));
+    fixture.setup(host);
     running.iter_mut().for_each(|call| call.send("\n"));
     running.into_iter().map(Running::finish).collect()
 }
@@ -24,18 +25,18 @@ fn ten_agents_commit_in_ten_worktrees() {
     fixture.setup("git init -q; echo x > f; git add f; git commit -qm first; for n in {0..9}; do git worktree add -q ../w$n; done");
     // Past the threshold of git's automatic maintenance.
     fixture.setup("git repack -q; git tag -am tag tag; git repack -q; git config gc.autoPackLimit 1");
-    for round in 0..2 {
+    for (round, host) in ["true", "git gc -q", "true"].into_iter().enumerate() {
         let line = |n| {
             format!(
                 "for k in {{1..10}}; do echo {round} {n} $k > own$k; done; echo {round} > same; git add .; git commit -qm w{n}"
             )
         };
-        for run in together(&fixture, (0..10).map(|n| (format!("~/w{n}"), line(n)))) {
+        for run in together(&fixture, host, (0..10).map(|n| (format!("~/w{n}"), line(n)))) {
             run.assert_applied();
         }
     }
     let check = "git fsck --strict 2>&1; for n in {0..9}; do git -C ../w$n status --short; git rev-list --count w$n; done";
-    assert_eq!(fixture.setup(check), "3\n".repeat(10));
+    assert_eq!(fixture.setup(check), "4\n".repeat(10));
 }
 
 #[test]
@@ -50,7 +51,7 @@ fn ten_builds_share_one_cache() {
             { sed s/dep/app/ Cargo.toml; echo "[dependencies]"; echo "dep.git = 'file://$PWD'"; } > ~/w$n/Cargo.toml
         done"#,
     );
-    for run in together(&fixture, (0..10).map(|n| (format!("~/w{n}"), "cargo build -q".to_owned()))) {
+    for run in together(&fixture, "true", (0..10).map(|n| (format!("~/w{n}"), "cargo build -q".to_owned()))) {
         run.assert_ending(0, "allow", "applied");
     }
     // The cache that the ten left between them is sound.
@@ -60,7 +61,8 @@ fn ten_builds_share_one_cache() {
 #[test]
 fn of_two_that_change_one_file_exactly_one_lands() {
     let fixture = Disk::Home.with("echo old > f");
-    let runs = together(&fixture, (0..2).map(|n| (".".to_owned(), format!("echo {n} >> f; touch by-{n}"))));
+    let runs =
+        together(&fixture, "true", (0..2).map(|n| (".".to_owned(), format!("echo {n} >> f; touch by-{n}"))));
     let winner = runs.iter().position(|run| run.code == 0).unwrap();
     runs[1 - winner].assert_conflict("f");
     assert_eq!(fixture.setup("ls; cat f"), format!("by-{winner}\nf\nold\n{winner}\n"));

@@ -46,7 +46,9 @@ fn word(line: &[u8], index: usize) -> Option<&[u8]> {
 pub fn merge_logs(host: &Handle, staged: &Handle) -> Option<Vec<u8>> {
     let (theirs, ours) = (read(host).filter(|log| !log.is_empty())?, read(staged)?);
     let mut added = lines(&ours);
-    lines(&theirs).try_for_each(|kept| added.find(|line| *line == kept).map(drop))?;
+    // A rewrite adds a tab to an entry that has no message.
+    lines(&theirs)
+        .try_for_each(|kept| added.find(|line| line.trim_ascii_end() == kept.trim_ascii_end()).map(drop))?;
     Some(theirs.iter().chain(added.flatten()).copied().collect())
 }
 

@@ -47,6 +47,12 @@ fn with_the_home_and_state_on_a_tmpfs() {
     assert_works(|| mounted("mount -t tmpfs none ~; mkdir ~/proj"));
 }
 
+/// It has no user attributes, like a tmpfs before Linux 6.6. An overlay would mount there, and then fail `rmdir`.
+#[test]
+fn with_the_state_on_a_ramfs() {
+    assert_works(|| mounted("mkdir -p ~/.local/state; mount -t ramfs -o mode=700 none ~/.local/state"));
+}
+
 #[test]
 fn through_a_bind_mount() {
     assert_works(|| mounted(r#"mkdir ../../volume; mount --bind ../../volume "$PWD""#));
