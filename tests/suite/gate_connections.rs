@@ -1,6 +1,6 @@
 //! Which connections leave: names, wildcards, ports, and the server name inside the stream.
 
-use std::io::Read;
+use std::io::{Read, Write};
 use std::sync::mpsc;
 
 use crate::support::*;
@@ -103,24 +103,56 @@ fn nothing_leaves_a_dry_run() {
     assert_eq!(server.connections(), 0);
 }
 
-#[test]
-fn a_host_header_for_another_name_never_reaches_the_server() {
+/// No byte ever arrives. On a slow machine the relay may tire of waiting and let the server accept an empty
+/// connection, so the line is tried until it has not.
+#[track_caller]
+fn refused_unseen(line: impl Fn(u16) -> String) -> Run {
     let (fixture, (server, received)) = (Fixture::new(), recorder());
     fixture.allow(&["a.test"]);
-    let run = fixture.sh(&format!("curl -sS -H 'Host: b.test' -d secret a.test:{}", server.port));
+    wait_for("a refusal that the server does not notice", || {
+        let before = server.connections();
+        let run = fixture.sh(&line(server.port));
+        let is_unseen = server.connections() == before;
+        assert!(is_unseen || received.recv().unwrap().is_empty(), "{run}");
+        is_unseen.then_some(run)
+    })
+}
+
+#[test]
+fn a_host_header_for_another_name_never_reaches_the_server() {
+    let run = refused_unseen(|port| format!("curl -sS -H 'Host: b.test' -d secret a.test:{port}"));
     run.assert_code(56).assert_stderr_has("b.test");
     assert!(run.distortion("server-name").contains("HTTP Host"), "{run}");
-    assert_eq!(received.recv().unwrap(), b"");
 }
 
 #[test]
 fn a_tls_hello_for_another_name_never_reaches_the_server() {
-    let (fixture, (server, received)) = (Fixture::new(), recorder());
-    fixture.allow(&["a.test"]);
-    let run = fixture.sh(&format!("curl -sS --connect-to b.test::a.test:{} https://b.test/", server.port));
+    let run = refused_unseen(|port| format!("curl -sSk --connect-to b.test::a.test:{port} https://b.test/"));
     run.assert_code(35);
     assert!(run.distortion("server-name").contains("TLS server name is \"b.test\""), "{run}");
-    assert_eq!(received.recv().unwrap(), b"");
+}
+
+#[test]
+fn a_name_that_comes_after_the_servers_greeting_is_checked_too() {
+    let (sender, received) = mpsc::channel();
+    let server = Server::with(move |mut stream| {
+        let mut bytes = Vec::new();
+        let _ = stream.write_all(b"hello").and_then(|()| stream.read_to_end(&mut bytes));
+        sender.send(bytes).unwrap();
+    });
+    let fixture = Fixture::new();
+    fixture.allow(&["a.test"]);
+    let program = format!(
+        r#"
+for _ in "12":
+    stream = socket.create_connection(("a.test", {}))
+    print(stream.recv(9), end=" ")
+    stream.sendall(b"GET / HTTP/1.1\r\nHost: b.test\r\n\r\n")
+    print(attempt(stream.recv, 9))"#,
+        server.port
+    );
+    fixture.python(&program).run().assert_stdout(&"b'hello' ECONNRESET\n".repeat(2));
+    assert_eq!([received.recv().unwrap(), received.recv().unwrap()], [b"", b""]);
 }
 
 #[test]

@@ -85,7 +85,7 @@ fn a_proxy_that_fails_is_named_and_not_bypassed() {
     for (proxy, cause) in [
         (PROXY, "status 403"),
         ("http://me:p%40ss@proxy.test:3129", "refused"),
-        ("ftp://me:p%40ss@proxy.test", "only http:// and socks5://"),
+        ("https://me:p%40ss@proxy.test", "only http:// and socks5://"),
     ] {
         let run = fixture.shell("curl -sS https://other.test/").env("HTTPS_PROXY", proxy).run();
         run.assert_code(35).assert_stderr_has("HTTPS_PROXY").assert_stderr_has(cause);

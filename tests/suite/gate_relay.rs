@@ -113,3 +113,23 @@ stream.send(b"2")
 print(stream.recv(1))"#;
     connected(&fixture, &server, program).run().assert_applied().assert_stdout("b'2'\n");
 }
+
+#[test]
+fn a_connection_that_carries_nothing_reaches_the_server() {
+    let (fixture, server) = (Fixture::new(), Server::with(echo));
+    let running = connected(&fixture, &server, "sys.stdin.read()").spawn();
+    wait_until("the idle connection", || server.connections() == 1);
+    running.finish().assert_applied();
+    connected(&fixture, &server, "stream.close()").run().assert_applied();
+    wait_until("the closed connection", || server.connections() == 2);
+}
+
+#[test]
+fn only_connections_to_the_relay_have_their_pacing_switched_off() {
+    let program = r#"
+own = socket.create_server(("127.0.0.1", 0))
+inner = socket.create_connection(own.getsockname())
+name = lambda one: one.getsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, 16).rstrip(b"\0")
+print(name(stream), name(inner) == name(socket.socket()))"#;
+    connected(&Fixture::new(), &Server::with(echo), program).run().assert_stdout("b'reno' True\n");
+}

@@ -8,13 +8,16 @@ use std::time::{Duration, Instant};
 
 use previewexec_policy::effect::{Destination, Host};
 use rustix::net::sockopt;
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 
+use super::relay;
 use crate::locked;
 
 /// How long one address has to itself before the next is tried as well (RFC 8305).
 const HEAD_START: Duration = Duration::from_millis(250);
+/// The kernel finishes a handshake by itself after this.
+pub(super) const LONGEST_UNANNOUNCED: Duration = Duration::from_millis(200);
 const LOOKUP_LIFETIME: Duration = Duration::from_secs(30);
 const KEEPALIVE_IDLE: Duration = Duration::from_secs(60);
 
@@ -51,7 +54,8 @@ impl Dialer {
         locked(&self.reached).contains(destination)
     }
 
-    /// The first of the addresses to answer.
+    /// The first of the addresses to answer. The last packet of the handshake waits for the first bytes or
+    /// for [`announce`]. Until then the server has no connection to accept.
     pub async fn connect(&self, destination: &Destination, addresses: &[IpAddr]) -> io::Result<TcpStream> {
         let result = race(alternate_families(addresses), destination.port).await;
         if let Ok(stream) = &result {
@@ -69,13 +73,27 @@ impl Dialer {
     }
 }
 
+/// Completes the handshake.
+pub(super) fn announce(stream: &TcpStream) {
+    let _ = sockopt::set_tcp_quickack(stream, true);
+}
+
+async fn connect_quietly(address: SocketAddr) -> io::Result<TcpStream> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let _ = sockopt::set_tcp_quickack(&socket, false);
+    if address.ip().is_loopback() {
+        relay::stop_pacing(&socket);
+    }
+    socket.connect(address).await
+}
+
 async fn race(addresses: Vec<IpAddr>, port: u16) -> io::Result<TcpStream> {
     let mut untried = addresses.into_iter();
     let mut attempts = JoinSet::new();
     let mut failure = io::Error::from_raw_os_error(libc::EHOSTUNREACH);
     loop {
         if let Some(address) = untried.next() {
-            attempts.spawn(TcpStream::connect(SocketAddr::new(address, port)));
+            attempts.spawn(connect_quietly(SocketAddr::new(address, port)));
         }
         let patience = if untried.len() == 0 { Duration::MAX } else { HEAD_START };
         match tokio::time::timeout(patience, attempts.join_next()).await {

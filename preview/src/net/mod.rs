@@ -12,6 +12,7 @@ mod host_ports;
 mod inspect;
 mod names;
 mod namespace;
+mod opening;
 mod outbound;
 mod proxy;
 mod publish;
@@ -38,6 +39,7 @@ use record::{Event, Record};
 
 pub(crate) use namespace::bring_up;
 pub use proxy::Proxies;
+pub(crate) use relay::stop_pacing;
 
 const DNS_PORT: u16 = 53;
 
@@ -69,6 +71,7 @@ struct Shared {
     stubs: resolver::Stubs,
     doors: door::Doors,
     dialer: dial::Dialer,
+    openings: opening::Openings,
     published: publish::Published,
     traffic: relay::Traffic,
 }
@@ -111,6 +114,7 @@ impl Network {
             stubs: Default::default(),
             doors: Default::default(),
             dialer: Default::default(),
+            openings: Default::default(),
             published: Default::default(),
             traffic: Default::default(),
         };
@@ -126,7 +130,7 @@ impl Network {
     }
 
     /// The command is held in `connect` on a TCP socket. On `Ok` the supervisor connects that socket
-    /// to the [`detour`](Self::detour) of `address`, inside the namespace. Runs on a worker thread, and
+    /// to `address` or its [`detour`](Self::detour), inside the namespace. Runs on a worker thread, and
     /// may block.
     pub(crate) fn before_connect(&self, address: SocketAddr) -> Result<(), Errno> {
         let address = canonical(address);
@@ -144,13 +148,10 @@ impl Network {
         outbound::open(&self.shared, self.engine()?, address, admitted)
     }
 
-    /// Where an admitted connection is awaited. The port differs only if the command itself listens on
-    /// that port of every address.
-    pub(crate) fn detour(&self, mut address: SocketAddr) -> SocketAddr {
-        if let Some(port) = self.shared.doors.port_for(canonical(address)) {
-            address.set_port(port);
-        }
-        address
+    /// The port at which an admitted connection is awaited. It is another only if the command itself listens
+    /// on that port of every address.
+    pub(crate) fn detour(&self, address: SocketAddr) -> Option<u16> {
+        self.shared.doors.port_for(canonical(address))
     }
 
     /// The same for `connect` or `sendto` on a datagram socket. `sendmsg` is not seen. Must not block.

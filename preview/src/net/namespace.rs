@@ -43,6 +43,9 @@ pub(super) fn socket(inside: &dyn Inside, like: IpAddr, kind: SocketType) -> io:
     let family = if like.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let socket = inside.socket(family, kind, None)?;
     rustix::io::ioctl_fionbio(&socket, true)?;
+    if kind == SocketType::STREAM {
+        super::relay::stop_pacing(&socket);
+    }
     Ok(socket)
 }
 

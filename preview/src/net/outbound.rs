@@ -18,7 +18,7 @@ use super::inspect::{Claim, Inspector, Protocol, Refusal};
 use super::proxy::{Proxy, Selection};
 use super::record::Event;
 use super::relay::{self, Pending};
-use super::{Shared, errno, tunnel};
+use super::{Shared, dial, errno, opening, tunnel};
 
 /// The command's `connect` is held this long for the real one's result, which it then gets as its own.
 const HOLD: Duration = Duration::from_millis(500);
@@ -87,9 +87,14 @@ impl Connection {
         }
         let pending = pending.unwrap_or_else(|| self.shared.traffic.pending());
         let Ok(Some(client)) = timeout(ARRIVAL + started.elapsed(), ticket.accept()).await else { return };
-        match server {
-            Ok(server) => self.carry(client, server, self.inspector(), Vec::new(), pending).await,
-            Err(_) => relay::reset(&client),
+        let Ok(server) = server else { return relay::reset(&client) };
+        let mut inspector = self.inspector();
+        match self.shared.openings.read(&self.admitted.destination, &client, &server, &mut inspector).await {
+            Ok(opening) => self.carry(client, server, inspector, opening, pending).await,
+            Err(error) => {
+                self.fail(&client, &error, false);
+                [client, server].iter().for_each(relay::reset);
+            }
         }
     }
 
@@ -139,11 +144,7 @@ impl Connection {
         if let Some(proxy) = proxies.http.as_deref().filter(|proxy| proxy.forwards_http()) {
             inspector.forward_to(destination, proxy.authorization());
         }
-        let patience = match destination.port {
-            80 | 443 => Duration::MAX,
-            21 | 22 | 25 | 587 | 3306 => Duration::ZERO,
-            _ => SILENCE,
-        };
+        let patience = opening::patience(destination.port).unwrap_or(SILENCE);
         let opening = match timeout(patience, relay::next_cleared(&client, &mut inspector)).await {
             Ok(Ok(Some(bytes))) => bytes,
             Ok(Ok(None)) => return self.shared.record.retract(destination),
@@ -209,6 +210,7 @@ impl Connection {
         opening: Vec<u8>,
         pending: Pending,
     ) {
+        dial::announce(&server);
         let traffic = &self.shared.traffic;
         let sending = async {
             let sent = traffic.pass_inspected(&client, &server, &mut inspector, opening).await;

@@ -1,7 +1,7 @@
 //! Moves bytes between two sockets, in the kernel wherever they need not be looked at.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
@@ -197,6 +197,12 @@ pub(super) async fn next_cleared(from: &TcpStream, inspector: &mut Inspector) ->
             return Ok(Some(cleared));
         }
     }
+}
+
+/// For a socket that is yet to connect or listen, and whose packets stay on this machine. Where the host's
+/// congestion control is BBR, it would set a timer for each of them. Reno is allowed to every user.
+pub(crate) fn stop_pacing(socket: impl AsFd) {
+    let _ = rustix::net::sockopt::set_tcp_congestion(socket, "reno");
 }
 
 /// Runs both directions of a connection to their ends. A reset from one side reaches the other.

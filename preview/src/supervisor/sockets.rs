@@ -109,7 +109,10 @@ impl Supervisor<'_> {
             let mut address = address;
             if let Some((network, destination)) = network.zip(destination) {
                 network.before_connect(destination).map_err(from_nix)?;
-                address[2..4].copy_from_slice(&network.detour(destination).port().to_be_bytes());
+                if let Some(port) = network.detour(destination) {
+                    crate::net::stop_pacing(&socket);
+                    address[2..4].copy_from_slice(&port.to_be_bytes());
+                }
             }
             sys::socket::connect(socket.as_fd(), &address).map(|()| Reply::Done)
         })
