@@ -17,6 +17,7 @@ fn web(fixture: &Fixture, scheme: &str) -> (Running, String) {
         );
         call = call.args([fixture.path("~/server.pem")]);
     }
+    fixture.write("~/connections", "");
     let server = call.spawn();
     server.expect("ready");
     let url = format!("{scheme}://a.test:{}", server.stdout().split(' ').next().unwrap());
@@ -37,8 +38,8 @@ fn refused_then_allowed(fixture: &Fixture, line: &str, connections: impl Fn() ->
     run
 }
 
-fn counter(server: &Running) -> impl Fn() -> usize {
-    || server.stdout().matches("connection").count()
+fn counter(fixture: &Fixture) -> impl Fn() -> usize {
+    || fixture.read("~/connections").lines().count()
 }
 
 fn clone_and_push(fixture: &Fixture, url: &str, connections: impl Fn() -> usize) {
@@ -60,8 +61,8 @@ fn git_over_http_and_https() {
     for scheme in ["http", "https"] {
         let mut fixture = Fixture::new();
         fixture.set_env("GIT_SSL_CAINFO", fixture.path("~/ca.pem"));
-        let (server, url) = web(&fixture, scheme);
-        clone_and_push(&fixture, &url, counter(&server));
+        let (_server, url) = web(&fixture, scheme);
+        clone_and_push(&fixture, &url, counter(&fixture));
     }
 }
 
@@ -102,7 +103,7 @@ fn curl_python_and_node_over_tls() {
         fixture.set_env(variable, fixture.path("~/ca.pem"));
     }
     fixture.write(fixture.outside.join("page"), "hello\n");
-    let (server, url) = web(&fixture, "https");
+    let (_server, url) = web(&fixture, "https");
     for line in [
         format!("curl -sS {url}/page"),
         format!(
@@ -110,7 +111,7 @@ fn curl_python_and_node_over_tls() {
         ),
         format!("node -e \"fetch('{url}/page').then(r => r.text()).then(t => process.stdout.write(t))\""),
     ] {
-        refused_then_allowed(&fixture, &line, counter(&server)).assert_stdout("hello\n");
+        refused_then_allowed(&fixture, &line, counter(&fixture)).assert_stdout("hello\n");
     }
 }
 
@@ -177,17 +178,17 @@ fn pip_installs_from_a_local_index() {
            printf 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n' > tiny-1.0.dist-info/WHEEL
            touch tiny-1.0.dist-info/RECORD; python3 -m zipfile -c "$OUT/tiny/tiny-1.0-py3-none-any.whl" *"#,
     );
-    let (server, url) = web(&fixture, "http");
+    let (_server, url) = web(&fixture, "http");
     let pip =
         "PIP_CONFIG_FILE=/dev/null /usr/bin/python3 -Bm pip install -q --target lib --trusted-host a.test";
-    refused_then_allowed(&fixture, &format!("{pip} --index-url {url} tiny"), counter(&server));
+    refused_then_allowed(&fixture, &format!("{pip} --index-url {url} tiny"), counter(&fixture));
     assert_eq!(fixture.setup("python3 lib/tiny.py"), "tiny\n");
 }
 
 #[test]
 fn npm_installs_from_the_registry_in_an_npmrc_whose_token_is_hidden() {
     let fixture = Fixture::new();
-    let (server, url) = web(&fixture, "http");
+    let (_server, url) = web(&fixture, "http");
     fixture.setup(&format!(
         r#"echo '{{}}' > package.json; mkdir ~/package; cd ~; echo 'console.log("tiny")' > package/index.js
            echo '{{"name": "tiny", "version": "1.0.0"}}' > package/package.json; tar czf "$OUT/tiny.tgz" package
@@ -195,7 +196,7 @@ fn npm_installs_from_the_registry_in_an_npmrc_whose_token_is_hidden() {
                {{"name": "tiny", "version": "1.0.0", "dist": {{"tarball": "{url}/tiny.tgz"}}}}}}}}' > "$OUT/tiny"
            printf '%s\n' registry={url}/ audit=false //a.test/:_authToken=secret > .npmrc"#
     ));
-    let run = refused_then_allowed(&fixture, "npm install --silent tiny", counter(&server));
+    let run = refused_then_allowed(&fixture, "npm install --silent tiny", counter(&fixture));
     assert!(run.effects_of("resolve").iter().all(|effect| effect["host"] == "a.test"), "{run}");
     assert_eq!(fixture.setup("node node_modules/tiny"), "tiny\n");
 }

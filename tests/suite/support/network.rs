@@ -1,8 +1,9 @@
 //! Policies, clients and report look-ups for tests of connections.
 
 use std::io::{self, Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream, ToSocketAddrs};
+use std::net::{Ipv4Addr, Shutdown, SocketAddrV4, TcpStream, ToSocketAddrs};
 
+use rustix::net::{AddressFamily, SocketFlags, SocketType, bind, socket_with, sockopt};
 use serde_json::Value;
 
 use super::{Call, Fixture, Run};
@@ -71,7 +72,13 @@ pub fn echo(stream: TcpStream) {
 pub fn free_port() -> u16 {
     use std::hash::{BuildHasher, RandomState};
     let candidates = (0..).map(|_| 10_000 + (RandomState::new().hash_one(()) % 20_000) as u16);
-    candidates.into_iter().find(|port| TcpListener::bind(("0.0.0.0", *port)).is_ok()).unwrap()
+    // It does not listen: a process that another test is starting holds a copy for a moment.
+    let is_free = |port: &u16| {
+        let probe = socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::CLOEXEC, None).unwrap();
+        sockopt::set_socket_reuseaddr(&probe, true).unwrap();
+        bind(&probe, &SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, *port)).is_ok()
+    };
+    candidates.into_iter().find(is_free).unwrap()
 }
 
 /// The whole response to a request from the host.

@@ -1,6 +1,7 @@
 """Serves the working directory on loopback, with git's HTTP protocol for `*.git`.
 
-Prints its port, then a line per connection. With a key and certificate as its argument, it speaks TLS.
+Prints its port, and adds a line to ~/connections per connection.
+With a key and certificate as its argument, it speaks TLS.
 """
 
 import http.server
@@ -37,7 +38,8 @@ class Handler(http.server.SimpleHTTPRequestHandler):
 
 class Server(http.server.ThreadingHTTPServer):
     def get_request(self):
-        print("connection")
+        with open(os.path.expanduser("~/connections"), "a") as log:
+            print("connection", file=log)
         return super().get_request()
 
 
