@@ -17,6 +17,9 @@ pub trait Gate: Send + Sync {
     /// Asked before each write of a live run.
     fn may_write(&self, write: &Write) -> bool;
 
+    /// The same for one of the writes of a rename, which leaves an entry at each path that `lands`.
+    fn may_write_among(&self, write: &Write, lands: &dyn Fn(&Path) -> bool) -> bool;
+
     /// Whether a write to this path needs [`Write::content`] to be judged.
     fn judges_content(&self, path: &Path) -> bool;
 

@@ -99,7 +99,6 @@ fn it_cannot_write_what_is_protected_or_denied_even_under_a_new_name() {
         "ln -s sub .claude",
         "exec 3< migrations/1.sql; echo x > /proc/self/fd/3",
         "git config core.fsmonitor evil",
-        "printf '[core]\\nfsmonitor = evil\\n' >> .git/config",
         "echo x > out/f",
         "touch out/new",
     ] {
@@ -150,7 +149,7 @@ fn git_works_on_the_real_repository() {
 }
 
 #[test]
-fn a_new_git_pointer_or_config_is_judged_by_what_is_written_to_it() {
+fn a_git_pointer_or_config_is_judged_by_what_is_written_to_it() {
     let fixture = Fixture::new();
     fixture.setup("git init -q .; git commit -qm one --allow-empty; mkdir d");
     fixture.live("git worktree add -q tree && cargo new -q --vcs git app").assert_applied();
@@ -162,6 +161,9 @@ fn a_new_git_pointer_or_config_is_judged_by_what_is_written_to_it() {
         r#"echo "gitdir: $OUT" > d/.git; cat d/.git"#,
         r#"exec 3> d/.git; cat d/.git; echo "gitdir: $OUT" >&3; cat d/.git"#,
         "printf '[core]\\nfsmonitor = evil\\n' > .git/config.worktree",
+        "printf '[core]\\nfsmonitor = evil\\n' >> .git/config; git config core.fsmonitor",
+        "exec 3>> .git/config; printf '[core]\\nfsmonitor = evil\\n' >&3; git config core.fsmonitor",
+        r#"echo "gitdir: $OUT" > tree/.git"#,
     ] {
         second_run_only(&fixture, line).assert_code(122).assert_stdout("").assert_stderr_has("(refused)");
         fixture.tree(".").assert_same(&before);
@@ -171,6 +173,7 @@ fn a_new_git_pointer_or_config_is_judged_by_what_is_written_to_it() {
 #[test]
 fn a_repository_that_runs_code_cannot_be_assembled_in_any_order() {
     let (head, config) = ("echo 'ref: refs/heads/main' > r/HEAD", r"printf '[core]\nfsmonitor = evil\n'");
+    let packaged = format!("mkdir -p vendor/r; (cd vendor; {head})");
     for line in [
         format!("{head}; {config} > r/config"),
         format!("touch r/config; {head}; {config} >> r/config"),
@@ -183,13 +186,106 @@ fn a_repository_that_runs_code_cannot_be_assembled_in_any_order() {
         format!("exec 3> x; ln x r/config; {head}; {config} >&3"),
         format!("{config} > r/config; ln -s refs/heads/main r/HEAD"),
         format!("ln -s refs/heads/main r/HEAD; {config} > r/config"),
+        format!("{packaged}; {config} > vendor/r/config; mv -T vendor/r r"),
+        format!("{packaged}; exec 3> vendor/r/config; mv -T vendor/r r; {config} >&3"),
+        format!("{packaged}; {config} > x; ln -s $PWD/x vendor/r/config; mv -T vendor/r r"),
     ] {
         let fixture = Fixture::new();
-        second_run_only(&fixture, &format!("mkdir r; {line}; mkdir r/objects r/refs")).assert_code(122);
+        let run = second_run_only(&fixture, &format!("mkdir r; {line}; mkdir r/objects r/refs"));
+        assert!(run.code == 122 || run.distortion("judged-file").contains("was not moved"), "{run}");
         assert_eq!(fixture.setup("git --git-dir=r config core.fsmonitor || :"), "", "{line}");
     }
     second_run_only(&Fixture::new(), "git init -q --bare r && echo a > config && echo b >> config")
         .assert_applied();
+}
+
+#[test]
+fn repositories_are_added_copied_and_moved_as_in_an_ordinary_call() {
+    let setup = "git init -q .; git commit -qm one --allow-empty; git worktree add -q tree
+                 git init -q lib; git -C lib commit -qm lib --allow-empty";
+    for (line, then) in [
+        ("git -c protocol.file.allow=always submodule -q add ./lib sub", "git -C sub log --format=%s"),
+        ("git worktree move tree moved", "git -C moved log --format=%s; git worktree list | grep -c moved"),
+        (
+            "cp -a lib copy",
+            "git -C copy log --format=%s; stat -c '%a %y' {lib,copy}/.git/config | uniq | wc -l",
+        ),
+        ("cp -r lib copy", "git -C copy log --format=%s"),
+        ("mv lib moved", "git -C moved log --format=%s"),
+        (r#"git clone -q lib "$TMPDIR/c"; mv "$TMPDIR/c" moved"#, "git -C moved log --format=%s"),
+        (r"printf '[user]\nname = me\n' >> .git/config", "git config user.name; git config core.bare"),
+    ] {
+        let [live, ordinary, native] = [(); 3].map(|()| Fixture::new());
+        for fixture in [&live, &ordinary, &native] {
+            fixture.setup(setup);
+        }
+        native.setup(line);
+        ordinary.sh(line).assert_applied();
+        live.live(line).assert_applied();
+        assert_eq!(live.setup(then), native.setup(then), "{line}");
+    }
+}
+
+#[test]
+fn a_copied_or_moved_repository_brings_no_new_way_to_run_code() {
+    let fixture = Fixture::new();
+    fixture.setup(
+        "git init -q .; mkdir vendor; for r in hooked vendor/set; do git init -q $r; done
+         echo evil > hooked/.git/hooks/pre-commit; git -C vendor/set config core.fsmonitor evil",
+    );
+    for (line, unwritten) in [
+        ("cp -a hooked a", "a/.git/hooks/pre-commit"),
+        ("cp -a vendor/set b", "b/.git/config"),
+        ("mv vendor/set c", "c"),
+        ("mkdir -p d/x/hooks; echo evil > d/x/hooks/any; mv d/x d/.git", "d/.git"),
+        (r"mkdir -p e/x; printf '[core]\nfsmonitor = evil\n' > e/x/config; mv e/x e/.git", "e/.git"),
+        ("mkdir -p f/x; exec 3> f/x/config; mv f/x f/.git", "f/.git"),
+    ] {
+        second_run_only(&fixture, line).assert_code(122);
+        assert!(!fixture.exists(unwritten), "{line}");
+    }
+    second_run_only(&fixture, "chmod 777 .git/hooks").assert_code(122);
+}
+
+#[test]
+fn a_file_that_is_judged_by_its_content_loses_no_data() {
+    let name = r"printf '[user]\nname = me\n'";
+    for (line, kept) in [
+        (format!("{name} > config; test-helper rename config config"), "config"),
+        (format!("{name} >> .git/config; test-helper rename .git/config .git/config"), ".git/config"),
+        (format!("exec 3> new; test-helper rename new config; {name} >&3"), "config"),
+        (format!("{{ {name}; yes '#' | head -c 2M; }} > new; test-helper rename new config"), "config"),
+        (format!("exec 3>> .git/config; flock -u 3; cat /dev/null; {name} >&3"), ".git/config"),
+        (format!("git init -q a; exec 3>> a/.git/config; mv a b; {name} >&3"), "b/.git/config"),
+    ] {
+        let fixture = Fixture::new();
+        fixture.setup("git init -q .");
+        second_run_only(&fixture, &line).assert_applied();
+        assert_eq!(fixture.setup(&format!("git config -f {kept} user.name")), "me\n", "{line}");
+    }
+}
+
+#[test]
+fn a_config_that_the_host_changes_meanwhile_is_not_overwritten() {
+    let fixture = Fixture::new();
+    fixture.setup("git init -q .");
+    let line = "read -r || exit 0; exec 3>> .git/config; echo open; read -r; echo '# mine' >&3";
+    for change in ["git config user.name host", "echo '# host' >> .git/config"] {
+        let running = fixture.shell(line).flags(["--live"]).stdin("\n").spawn();
+        running.expect("open");
+        let hosts = fixture.setup(&format!("{change}; cat .git/config"));
+        assert!(running.finish().distortion("judged-file").contains("not kept"));
+        assert_eq!(fixture.read(".git/config"), hosts);
+    }
+}
+
+#[test]
+fn a_rename_that_fails_is_not_reported() {
+    let mut fixture = Fixture::new();
+    fixture.mount("printf x > f; mkdir other; mount -t tmpfs none other");
+    let run = fixture.live("mv f other");
+    assert!(run.assert_applied().effects_of("rename").is_empty(), "{run}");
+    assert_eq!(fixture.read("other/f"), "x");
 }
 
 #[test]

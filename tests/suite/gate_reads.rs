@@ -121,6 +121,104 @@ fn a_file_that_appears_during_the_run_is_denied_too() {
     assert_no_leak(running.finish().assert_code(1));
 }
 
+/// Runs `line` once the host has done `change`, in a call that began before.
+fn after_the_host(fixture: &Fixture, flags: &[&str], change: &str, line: &str) -> Run {
+    let line = format!("echo ready; read -r || exit 0; {line}");
+    let mut running = fixture.shell(&line).flags(flags).spawn();
+    running.expect("ready");
+    fixture.setup(change);
+    running.send("\n");
+    let run = running.finish();
+    assert!(run.stdout.starts_with("ready\n"), "{run}");
+    run
+}
+
+#[test]
+fn a_credential_store_that_the_host_makes_or_replaces_meanwhile_stays_hidden() {
+    let change = format!(
+        "cd; mv .kube old; mkdir .aws .kube; echo {SECRET} | tee .aws/credentials .kube/config > new; mv new .netrc
+         echo _auth={SECRET} > new; mv new .npmrc"
+    );
+    for (flags, line, route) in [
+        (&[][..], "grep -rs s3 ..", "fast"),
+        (&[], "cd; cat .aws/credentials .kube/config .netrc .npmrc", "fast"),
+        (&[], "cat ~/.[an]*/* ~/.k*/* ~/.n*", "fast"),
+        (&[], "for f in .aws/credentials .netrc .npmrc; do cat ~/$f; done", "fast"),
+        (&[], "cat < ~/.netrc", "fast"),
+        (&[], "touch f; grep -rs s3 ~", "preview"),
+        (&["--live"], "grep -rs s3 ~", "live"),
+    ] {
+        let fixture = Fixture::new();
+        fixture.setup("cd; mkdir .kube; echo old > .netrc; echo _auth=old > .npmrc");
+        let run = after_the_host(&fixture, flags, &change, line);
+        assert_no_leak(&run);
+        assert_eq!(run.report()["route"], route, "{run}");
+        fixture.native(line).assert_stdout_has(SECRET);
+    }
+}
+
+#[test]
+fn a_racing_thread_never_gets_a_hidden_path_that_appears_meanwhile() {
+    let program = r#"
+import ctypes, os, threading
+libc, name = ctypes.CDLL(None), ctypes.create_string_buffer(32)
+def swap():
+    while True:
+        for target in b"../public\0", b"../.netrc\0":
+            libc.memcpy(name, target, len(target))
+threading.Thread(target=swap, daemon=True).start()
+seen, tries = set(), 0
+while tries < 500 or len(seen) < 2:
+    tries += 1
+    fd = libc.open(name, os.O_RDONLY)
+    seen.add(fd >= 0 and (os.read(fd, 99), os.close(fd))[0])
+print(sorted(map(str, seen)))"#;
+    for (policy, flags) in [("", &["--live"][..]), ("[deny]\nread = [\"~/.netrc\"]", &[])] {
+        let fixture = Fixture::new();
+        fixture.policy(policy);
+        fixture.write("race.py", program);
+        fixture.write("~/public", "public");
+        after_the_host(&fixture, flags, &format!("echo {SECRET} > ~/.netrc"), "python3 -S race.py")
+            .assert_stdout("ready\n['False', \"b'public'\"]\n");
+    }
+}
+
+#[test]
+fn the_fast_route_cannot_read_a_place_for_stages_that_is_made_meanwhile() {
+    // The state directory is on an overlay, so stages go to the runtime directory.
+    let mut fixture = Fixture::new();
+    fixture.mount(
+        "cd ../..; mkdir -p image/proj upper work runtime
+        mount -t overlay -o userxattr,lowerdir=image,upperdir=upper,workdir=work none ~",
+    );
+    fixture.set_env("XDG_RUNTIME_DIR", fixture.root.join("runtime"));
+    fixture.write("~/text", SECRET);
+    let search = format!("grep -rs s3 {}/runtime", fixture.root.display());
+    let run = after_the_host(&fixture, &[], r#"! previewexec -- cp ~/text "$OUT""#, &search);
+    assert_no_leak(&run);
+    assert_eq!(run.report()["route"], "fast");
+    fixture.native(&search).assert_stdout_has(SECRET);
+}
+
+#[test]
+fn a_file_is_opened_with_the_rights_of_the_process_that_asks() {
+    let fixture = with_denied_env_files();
+    fixture.setup("echo closed > closed; chmod 0 closed");
+    let program =
+        "os.getuid() or os.setuid(12345)\nprint(attempt(open, 'closed'), attempt(open, '/etc/passwd'))";
+    for flags in ROUTES {
+        fixture.python(program).flags(flags).run().assert_stdout("EACCES ok\n");
+    }
+}
+
+#[test]
+fn a_reader_that_changes_directory_gets_the_file_that_it_names() {
+    let fixture = with_denied_env_files();
+    fixture.write("deep/plain", "deep\n");
+    let run = fixture.sh("cat plain; cd deep; cat plain; find . -name plain");
+    assert_eq!(run.assert_stdout("plain\ndeep\n./plain\n").report()["route"], "fast");
+}
+
 #[test]
 fn a_refused_read_is_listed_and_changes_no_verdict() {
     let fixture = with_denied_env_files();

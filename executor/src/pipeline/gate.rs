@@ -129,7 +129,11 @@ impl Gate for Gatekeeper {
     }
 
     fn may_write(&self, write: &Write) -> bool {
-        self.decision(write) == Decision::Allow
+        self.may_write_among(write, &|_| false)
+    }
+
+    fn may_write_among(&self, write: &Write, lands: &dyn Fn(&Path) -> bool) -> bool {
+        self.job.check_staged(write, lands).decision == Decision::Allow
             && !self.stage_places.hold(&write.path)
             && !is_head_beside_open_config(write)
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::{Mutex, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
-use previewexec_policy::{Permissions, Rule, Ruling, Subject, check};
+use previewexec_policy::{Permissions, Rule, Ruling, Subject, check, check_staged, effect};
 use previewexec_preview::locked;
 
 use super::{Call, Cancel};
@@ -76,6 +76,10 @@ impl Job {
 
     pub fn check<'a>(&self, subject: impl Into<Subject<'a>>) -> Ruling {
         check(&self.permissions.read().unwrap_or_else(PoisonError::into_inner), subject)
+    }
+
+    pub fn check_staged(&self, write: &effect::Write, is_staged: &dyn Fn(&Path) -> bool) -> Ruling {
+        check_staged(&self.permissions.read().unwrap_or_else(PoisonError::into_inner), write, is_staged)
     }
 
     pub fn may_open(&self, path: &Path) -> bool {

@@ -18,6 +18,14 @@ pub(crate) enum Program {
     Line(OsString),
 }
 
+/// Where a reader's words can lead it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reach {
+    Workspace,
+    /// It could come upon a hidden path that the host has made or replaced since the covers were mounted.
+    Anywhere,
+}
+
 impl Program {
     pub(super) fn validate(&self) -> Result<()> {
         let words = match self {
@@ -102,23 +110,36 @@ impl Program {
         self.as_subject(|subject| permissions.runs_live(subject))
     }
 
-    /// The fast route records no reads, so a command that names a hidden path is previewed instead,
-    /// and its refusal can be explained.
-    pub(super) fn suits_fast_route(&self, context: &Context, permissions: &Permissions) -> bool {
-        let only_reads = match self {
-            Self::Argv(argv) => shell::argv_only_reads(argv),
-            Self::Line(line) => line.to_str().is_some_and(shell::line_only_reads),
+    /// How far the command may read, if it suits the fast route. That records no reads, so a command
+    /// that names a hidden path is previewed instead, and its refusal can be explained.
+    pub(super) fn fast_reach(&self, context: &Context, permissions: &Permissions) -> Option<Reach> {
+        let is_plain = match self {
+            Self::Argv(argv) => shell::argv_only_reads(argv).then_some(true),
+            Self::Line(line) => {
+                let line = line.to_str().filter(|line| shell::line_only_reads(line));
+                line.map(shell::names_all_it_reads)
+            }
+        }?;
+        let places = context.config.places();
+        let is_near = |real: &Path| {
+            // A pattern such as `/api/v1` is no path.
+            let top: PathBuf = real.iter().take(2).collect();
+            let is_nothing = || !top.exists() && !top.to_string_lossy().contains(['*', '?', '[']);
+            real.starts_with(&places.workspace) || real.starts_with("/usr") || is_nothing()
         };
-        let is_hidden = |word: &OsString| {
-            let word = Path::new(word);
+        let mut stays = is_plain && is_near(&context.cwd) && !places.home.starts_with(&places.workspace);
+        for word in self.commands().iter().flat_map(|words| &words[1..]).map(Path::new) {
             let path = match ["~", "$HOME"].iter().find_map(|home| word.strip_prefix(home).ok()) {
-                Some(rest) => context.config.places().home.join(rest),
+                Some(rest) => places.home.join(rest),
                 None => context.cwd.join(word),
             };
-            config::real_path(&path)
-                .is_ok_and(|(real, _)| check(permissions, Subject::Read(&real)).decision != Decision::Allow)
-        };
-        only_reads && !self.commands().iter().flat_map(|words| &words[1..]).any(is_hidden)
+            let Ok((real, _)) = config::real_path(&path) else { continue };
+            if check(permissions, Subject::Read(&real)).decision != Decision::Allow {
+                return None;
+            }
+            stays &= is_near(&real);
+        }
+        Some(if stays { Reach::Workspace } else { Reach::Anywhere })
     }
 
     pub(super) fn ignores_input(&self) -> bool {

@@ -13,6 +13,7 @@ use super::conclusion::Conclusion;
 use super::findings::Findings;
 use super::input::Input;
 use super::job::Job;
+use super::program::Reach;
 use super::sandbox::{Finished, Pass, Sandbox, null_device};
 use super::settle::Run;
 use super::{Call, Outcome};
@@ -84,13 +85,10 @@ impl Run {
             }
         };
         // The fast route sees no reads, and the receipt has to name the inherited ones.
-        let may_be_fast = || {
-            call.program.suits_fast_route(&self.job.context, &permissions)
-                && !permissions.inherits_hidden_reads()
-        };
-        let finished = match pass {
-            Pass::Preview if may_be_fast() => self.try_fast_route(call, sandbox)?,
-            _ => self.run_once(sandbox, pass)?,
+        let reach = (pass == Pass::Preview).then(|| call.program.fast_reach(&self.job.context, &permissions));
+        let finished = match reach.flatten().filter(|_| !permissions.inherits_hidden_reads()) {
+            Some(reach) => self.try_fast_route(call, sandbox, reach)?,
+            None => self.run_once(sandbox, pass)?,
         };
         self.take_in(finished)?;
         if call.dry_run { Ok(Conclusion::Previewed) } else { self.settle() }
@@ -114,7 +112,7 @@ impl Run {
 
     fn run_once(&mut self, sandbox: &Sandbox, pass: Pass) -> Result<Finished> {
         let job: &Arc<Job> = &self.job;
-        if !matches!(pass, Pass::Fast | Pass::Live) {
+        if !matches!(pass, Pass::Fast(_) | Pass::Live) {
             let claim = job.store.claim(&job.id)?;
             let own_git_directory = job.context.workspace().join(".git");
             for directory in job.context.config.places().git_dirs.iter().chain([&own_git_directory]) {
@@ -128,7 +126,7 @@ impl Run {
     }
 
     /// A wrong guess has changed nothing, so the command is previewed after all.
-    fn try_fast_route(&mut self, call: &Call, sandbox: &Sandbox) -> Result<Finished> {
+    fn try_fast_route(&mut self, call: &Call, sandbox: &Sandbox, reach: Reach) -> Result<Finished> {
         let inherited = stdin();
         let stream = sandbox.stdio[0].as_ref().map_or_else(|| inherited.as_fd(), AsFd::as_fd);
         let input = Input::of(stream);
@@ -136,7 +134,7 @@ impl Run {
             return self.run_once(sandbox, Pass::Preview);
         }
         self.report.route = Route::Fast;
-        let finished = self.run_once(sandbox, Pass::Fast)?;
+        let finished = self.run_once(sandbox, Pass::Fast(reach))?;
         let (Ending::NeedsStage(path), None) = (&finished.observed.ending, &finished.stopped) else {
             return Ok(finished);
         };

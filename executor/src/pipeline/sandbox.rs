@@ -14,7 +14,7 @@ use super::Call;
 use super::conclusion::Conclusion;
 use super::gate::Gatekeeper;
 use super::job::Job;
-use super::program::Program;
+use super::program::{Program, Reach};
 use super::stage_places::StagePlaces;
 use crate::context::LEASE_VARIABLE;
 use crate::error::OrCannot;
@@ -26,7 +26,7 @@ const QUIET: Duration = Duration::from_secs(2);
 /// One way of running the command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Pass {
-    Fast,
+    Fast(Reach),
     Preview,
     DryRun,
     /// The dry run of a command that may never end.
@@ -39,7 +39,7 @@ pub(super) enum Pass {
 impl Pass {
     fn route(self) -> Route {
         match self {
-            Self::Fast => Route::Fast,
+            Self::Fast(_) => Route::Fast,
             Self::Live => Route::Live,
             Self::Preview | Self::DryRun | Self::LiveDryRun | Self::Rehearsal => Route::Preview,
         }
@@ -115,7 +115,7 @@ impl Sandbox {
             covers.push(Cover { path: private.to_owned(), kind: CoverKind::Hide });
         }
         let mut env = self.env.clone();
-        if pass == Pass::Fast {
+        if pass.route() == Route::Fast {
             // Otherwise `git status` refreshes the index, which is a write.
             env.retain(|(name, _)| name != "GIT_OPTIONAL_LOCKS");
             env.push(("GIT_OPTIONAL_LOCKS".into(), "0".into()));
@@ -131,7 +131,8 @@ impl Sandbox {
             route: pass.route(),
             stage_candidates: places.existing().iter().map(|place| place.join(&job.id)).collect(),
             covers,
-            guard_reads,
+            // Neither has an overlay between it and what the host does to a hidden path meanwhile.
+            guard_reads: guard_reads || matches!(pass, Pass::Live | Pass::Fast(Reach::Anywhere)),
             devices,
             network: Settings { publish: pass == Pass::Live, proxies: self.proxies.clone() },
             limits,

@@ -132,6 +132,8 @@ impl Permissions {
                 continue;
             }
             let found = policy.site().locate(rule.base());
+            // No mount can lie on a missing path, and saving a file often replaces it, which ends the mount.
+            hiding.guard_reads |= !policy.site().has_entry(&found.real.join("."));
             hidden.extend(found.exists.then_some(found.real));
         }
 

@@ -36,6 +36,9 @@ impl Judge<'_> {
             (WriteKind::Rename { from }, _) if self.moves_with_its_project(from, &write.path) => {
                 Some(Becomes::Gone(None))
             }
+            (WriteKind::Symlink(link), _) if layout::is_symlink_probe(&write.path, link) => {
+                Some(Becomes::File(None))
+            }
             (WriteKind::Rename { .. }, Some(FileType::Directory)) | (_, Some(FileType::Symlink)) => {
                 Some(Becomes::Redirected)
             }

@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use super::config::{self, Setting};
 use super::keys::{Holder, harmful_change};
 use crate::defaults::lists;
-use crate::effect::Content;
+use crate::effect::{Content, NewLink};
 use crate::places::{Places, Site, as_path, beneath, is_within, join, names};
 
 const HOOK_NAMES: &str = "
@@ -30,6 +30,16 @@ pub(crate) enum Becomes<'a> {
 pub(crate) fn judges_content(path: &Path) -> bool {
     let name = names(path.as_os_str().as_bytes()).next_back();
     matches!(name, Some(b"config" | b"config.worktree" | b"commondir" | b".git"))
+}
+
+/// The link by which git tries whether a new git directory can hold one. It can lead only to an entry
+/// beside it, which is guarded under its own name.
+pub(crate) fn is_symlink_probe(path: &Path, link: &NewLink) -> bool {
+    let mut names = names(path.as_os_str().as_bytes()).rev();
+    link.target.as_os_str() == "testing"
+        && link.resolved_type.is_none()
+        && names.next().is_some_and(|name| name.len() == "tXXXXXX".len() && name.starts_with(b"t"))
+        && names.any(|name| name == b"modules")
 }
 
 /// Why this write is protected, if it is. `is_dependency` marks a package's or a cache's files, where

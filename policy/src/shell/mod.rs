@@ -41,7 +41,26 @@ pub fn line_only_reads(line: &str) -> bool {
         && walk::Walk::of(line).is_ok_and(|walk| !walk.is_involved && walk.commands.iter().all(is_reader))
 }
 
-/// The same for a command that is given as arguments.
+/// Whether each path that a reader's line opens is one of its words, taken from where the line starts.
+pub fn names_all_it_reads(line: &str) -> bool {
+    let Ok(commands) = simple_commands(line) else { return false };
+    let moves = commands.iter().any(|command| command.words.first().is_some_and(|name| name == "cd"));
+    let is_unclear = |word: &String| {
+        let first = word.split('/').next().unwrap_or(word);
+        // Some shells match `..` by `.*`.
+        (first.starts_with('~') && first != "~") || first == ".*" || (moves && word.contains(".."))
+    };
+    let is_plain = |command: &SimpleCommand| {
+        let goes_unnamed = match command.words.split_first() {
+            Some((name, rest)) => name == "cd" && rest.iter().all(|word| word.starts_with('-')),
+            None => false,
+        };
+        !command.expands && !goes_unnamed && !command.words.iter().any(is_unclear)
+    };
+    !line.contains('<') && commands.iter().all(is_plain)
+}
+
+/// [`line_only_reads`] for a command that is given as arguments.
 pub fn argv_only_reads(argv: &[OsString]) -> bool {
     readers::only_reads(&argv.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>(), false)
 }

@@ -46,7 +46,7 @@ fn a_confined_agent_reads_its_own_paths_and_the_systems() {
 #[test]
 fn reads_are_guarded_only_where_covers_cannot_do() {
     let guards = |rule: &str| main_under(&format!("[deny]\nread = ['{rule}']")).hiding().guard_reads;
-    assert!(!main_under("").hiding().guard_reads && !guards("~/private/**"));
+    assert!(!main_under("").hiding().guard_reads && guards("~/missing/**"));
     assert!(guards("**/.env") && guards("~/*.key") && guards(".env"));
     assert_eq!(main_under("").hiding().hide, [places().state_dir]);
 }

@@ -13,7 +13,7 @@ use crate::sys::mount::{Attributes, change_tree};
 use crate::{SUPERVISOR_SOCKET, Spec};
 
 /// Holds what the covers show.
-pub(super) const OWN_DIRECTORY: &str = "/dev/.previewexec";
+pub(crate) const OWN_DIRECTORY: &str = "/dev/.previewexec";
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 const LINKS: [(&str, &str); 5] = [

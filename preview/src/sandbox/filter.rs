@@ -37,6 +37,17 @@ pub(crate) const MOUNTING: [c_long; 9] = [
     libc::SYS_mount_setattr,
 ];
 
+pub(crate) const CHANGING_IDS: [c_long; 8] = [
+    libc::SYS_setuid,
+    libc::SYS_setgid,
+    libc::SYS_setreuid,
+    libc::SYS_setregid,
+    libc::SYS_setresuid,
+    libc::SYS_setresgid,
+    libc::SYS_setfsuid,
+    libc::SYS_setfsgid,
+];
+
 const ALWAYS: [c_long; 20] = [
     libc::SYS_openat2,
     libc::SYS_mkdirat,
@@ -94,6 +105,11 @@ enum When {
     NotNull { argument: u32 },
 }
 
+/// A live run's directory may be renamed by the host, so there it is looked up each time.
+pub(crate) fn sees_working_directory(spec: &Spec) -> bool {
+    spec.route == Route::Preview || (spec.route == Route::Fast && spec.guard_reads)
+}
+
 fn supervised(spec: &Spec, passed: &Passed, landlock_guards_sockets: bool) -> Vec<(c_long, When)> {
     let sees_reads = spec.route != Route::Fast || spec.guard_reads;
     let opening = |argument| if sees_reads { When::Always } else { When::AnyBit { argument, bits: WRITING } };
@@ -112,8 +128,12 @@ fn supervised(spec: &Spec, passed: &Passed, landlock_guards_sockets: bool) -> Ve
     #[cfg(target_arch = "x86_64")]
     calls.extend([(libc::SYS_open, opening(1)), (libc::SYS_access, asks_to_write(1))]);
     let mut always = [&ALWAYS[..], &OLDER_FORMS, &MOUNTING].concat();
-    if spec.route == Route::Preview {
+    if sees_working_directory(spec) {
         always.extend([libc::SYS_chdir, libc::SYS_fchdir]);
+    }
+    // Only root can change them, but the ids may not be mapped yet, so root cannot be told here.
+    if spec.guard_reads {
+        always.extend(CHANGING_IDS);
     }
     if spec.route == Route::Preview && !passed.exposes_host {
         // What is open for writing is staged already, so calls on descriptors need no help.

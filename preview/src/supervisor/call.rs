@@ -7,7 +7,9 @@ use rustix::fs::{Access, Gid, Mode, OFlags, RenameFlags, Timespec, Timestamps, U
 use rustix::io::{Errno, Result};
 
 use super::caller::Caller;
-use crate::sandbox::filter::{FOREIGN_CALLS, MOUNTING, NATIVE_ARCH, SYS_FCHMODAT2, SYS_RENAMEAT};
+use crate::sandbox::filter::{
+    CHANGING_IDS, FOREIGN_CALLS, MOUNTING, NATIVE_ARCH, SYS_FCHMODAT2, SYS_RENAMEAT,
+};
 
 /// A path as the command gave it.
 #[derive(Debug)]
@@ -41,6 +43,7 @@ pub(super) enum Call {
     },
     Socket(SocketCall),
     SignalOwnGroup(i32),
+    ChangeIds,
     Mount,
     /// A 32-bit call.
     Foreign,
@@ -182,6 +185,7 @@ pub(super) fn decode(caller: Caller, data: &libc::seccomp_data) -> Result<Call> 
         libc::SYS_socketpair => Call::Socket(SocketCall::Make { kind: b as i32, pair: Some(d) }),
         libc::SYS_kill => Call::SignalOwnGroup(b as i32),
         libc::SYS_clone | libc::SYS_unshare => Call::Mount,
+        _ if CHANGING_IDS.contains(&number) => Call::ChangeIds,
         _ if MOUNTING.contains(&number) => Call::Mount,
         _ => return Err(Errno::NOSYS),
     })

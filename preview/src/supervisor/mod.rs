@@ -39,9 +39,10 @@ use self::sockets::InnerSockets;
 use crate::net::Network;
 use crate::sandbox::Sandbox;
 use crate::sandbox::channel::Whom;
+use crate::sandbox::filter::sees_working_directory;
 use crate::sandbox::passed::Passed;
 use crate::view::View;
-use crate::{Control, Gate, Route, SetupError, Spec};
+use crate::{Control, Gate, SetupError, Spec};
 
 pub(crate) use self::session::run;
 
@@ -60,9 +61,12 @@ struct Supervisor<'a> {
     /// Handles on the Unix sockets that a live run has bound on the host.
     own_sockets: Vec<OwnedFd>,
     own_links: live::OwnLinks,
+    own_directories: live::OwnDirectories,
     drafts: Vec<drafts::Draft>,
     opening_fifos: RefCell<OpeningFifos>,
     has_started: bool,
+    /// Every process is known to have the ids that the command began with.
+    has_first_ids: bool,
     has_ssh_copies: bool,
     /// Absolute paths outside the stage whose reading has been recorded and needs no second look.
     settled_reads: HashSet<Vec<u8>>,
@@ -97,7 +101,7 @@ impl Supervisor<'_> {
             let Call::Exec { .. } = call else { return Ok(Reply::Resume) };
             self.has_started = true;
             self.resolver.only_working_directory =
-                (self.spec.route == Route::Preview).then(|| self.spec.cwd.clone());
+                sees_working_directory(self.spec).then(|| self.spec.cwd.clone());
             self.failure = self.view.begin().err();
         }
         if self.failure.is_some() {
@@ -119,6 +123,10 @@ impl Supervisor<'_> {
             Call::Link { from, to } => self.link(caller, &from, &to),
             Call::Socket(call) => self.socket_call(caller, call),
             Call::SignalOwnGroup(signal) => self.signal_own_group(caller, signal),
+            Call::ChangeIds => {
+                self.has_first_ids = false;
+                Ok(Reply::Resume)
+            }
             Call::Mount => {
                 let detail = "a program tried to mount or to change its root, which cannot be done in a preview; \
                               turn its own sandbox off, or have a person run it unwrapped";
@@ -149,6 +157,6 @@ impl Supervisor<'_> {
     }
 
     fn as_caller(&self, caller: Caller, creates: bool) -> Result<AsCaller> {
-        AsCaller::begin(caller, &self.view.ids, creates)
+        AsCaller::begin(caller, &self.view.ids, creates, self.has_first_ids)
     }
 }

@@ -19,9 +19,6 @@ const OWNER_ACCESS: Mode = Mode::RUSR.union(Mode::WUSR);
 
 impl Supervisor<'_> {
     pub(super) fn open(&mut self, caller: Caller, open: Open) -> Result<Reply> {
-        if open.is_extended && self.spec.guard_reads {
-            return Err(Errno::NOSYS);
-        }
         let writes = open.flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::CREATE | OFlags::TRUNC);
         if !writes || open.flags.contains(OFlags::PATH) {
             return self.open_to_read(caller, open);
@@ -138,6 +135,10 @@ impl Supervisor<'_> {
             return self.open_fifo(caller, tree.handle(&target.path)?, target, open);
         }
         let file = perform::open(tree, target, &open)?;
+        let is_covered = self.view.covers.holding(&target.path).is_some();
+        if is_covered && self.is_uncovered(&target.path, rustix::fs::fstat(&file).ok()) {
+            return Err(Errno::NOENT);
+        }
         if self.spec.guard_reads && target.stat.is_err() && !open.flags.contains(OFlags::WRONLY) {
             // The host may have made it just now.
             let is_new = rustix::fs::fstat(&file)?.st_size == 0;

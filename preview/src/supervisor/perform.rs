@@ -10,7 +10,7 @@ use rustix::io::{Errno, Result};
 use rustix::thread::CapabilitySets;
 
 use super::call::{Change, Open};
-use super::caller::Caller;
+use super::caller::{Caller, Status};
 use super::resolve::Target;
 use crate::sandbox::command::ROOT_CAPABILITIES;
 use crate::sandbox::ids::Ids;
@@ -25,12 +25,13 @@ pub(super) struct AsCaller {
 }
 
 impl AsCaller {
-    pub(super) fn begin(caller: Caller, ids: &Ids, creates: bool) -> Result<Self> {
+    pub(super) fn begin(caller: Caller, ids: &Ids, creates: bool, has_first_ids: bool) -> Result<Self> {
         let mut own = Self { umask: None, capabilities: None, ids: None };
         if !creates && !ids.is_root() {
             return Ok(own);
         }
-        let status = caller.status()?;
+        let first = Status { uid: ids.uid, gid: ids.gid, ..Status::default() };
+        let status = if has_first_ids && !creates { first } else { caller.status()? };
         if creates {
             // The mask is shared between threads until this.
             nix::sched::unshare(CloneFlags::CLONE_FS).or(Err(Errno::NOMEM))?;

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use previewexec_policy::effect::Effect;
-use rustix::fs::{Access, FileType, Mode, OFlags};
+use rustix::fs::{Access, FileType, Mode, OFlags, Stat};
 use rustix::io::{Errno, Result};
 
 use super::Supervisor;
@@ -15,6 +15,7 @@ use super::caller::Caller;
 use super::held::Reply;
 use super::resolve::Target;
 use crate::Route;
+use crate::sandbox::dev::OWN_DIRECTORY;
 use crate::view::tree::{Tree, kind, permissions};
 
 /// Set-user-id programs that are run for the sake of that bit alone.
@@ -22,6 +23,9 @@ const PRIVILEGE_TOOLS: [&str; 6] = ["sudo", "sudo-rs", "su", "doas", "pkexec", "
 
 impl Supervisor<'_> {
     pub(super) fn open_to_read(&mut self, caller: Caller, open: Open) -> Result<Reply> {
+        if open.is_extended && self.spec.guard_reads {
+            return Err(Errno::NOSYS);
+        }
         // The kernel keeps to these flags whatever the path turns into, and neither yields a file's bytes.
         let is_guarded = self.spec.guard_reads && !open.flags.intersects(OFlags::PATH | OFlags::DIRECTORY);
         let may_settle = !is_guarded
@@ -81,8 +85,10 @@ impl Supervisor<'_> {
         if !is_there && !is_covered {
             return Ok(());
         }
-        // What a cover shows is there to be read.
-        let refused = if is_covered && is_there { false } else { !self.gate.may_read(path) };
+        let refused = match target.stat {
+            _ if !is_covered || !is_there => !self.gate.may_read(path),
+            found => self.is_uncovered(path, found.ok()),
+        };
         if refused || (is_there && self.spec.route != Route::Fast) {
             self.record.add(("read", path.as_os_str()), refused, || Effect::Read {
                 path: path.clone(),
@@ -94,6 +100,16 @@ impl Supervisor<'_> {
             (true, true) => Err(Errno::NOENT),
             (true, false) => Err(Errno::ACCESS),
         }
+    }
+
+    /// Whether `found` is a hidden file, and not what its cover shows. A mount ends when the host removes
+    /// or replaces what it lies on.
+    pub(super) fn is_uncovered(&self, path: &Path, found: Option<Stat>) -> bool {
+        let Some(cover) = self.view.covers.holding(path) else { return false };
+        let shown = self.view.tree.stat(OWN_DIRECTORY.as_ref()).ok();
+        let is_shown = found.zip(shown).is_some_and(|(found, shown)| found.st_dev == shown.st_dev);
+        // The gate allows a file whose cover leaves out its credentials.
+        !is_shown && (cover == path || !self.gate.may_read(path))
     }
 
     pub(super) fn note_missing_device(&self, target: &Target) {

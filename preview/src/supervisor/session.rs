@@ -59,15 +59,17 @@ pub(crate) fn run(spec: &Spec, gate: Arc<dyn Gate>, control: &Control) -> Result
             network: None,
             own_sockets: Vec::new(),
             own_links: Default::default(),
+            own_directories: Default::default(),
             drafts: Vec::new(),
             opening_fifos: Default::default(),
             has_started: false,
+            has_first_ids: spec.guard_reads,
             has_ssh_copies: false,
             settled_reads: Default::default(),
             failure: None,
         };
         let ending = supervisor.serve(signals.as_ref(), directory);
-        supervisor.land_closed_drafts();
+        supervisor.land_all_drafts();
         Ok((supervisor.failure.take().map_or(ending, Err), supervisor.network))
     });
     let (ending, network) = outcome.unwrap_or_else(|error| (Err(error), None));
