@@ -25,6 +25,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use observed::During;
 
+/// For sets that are asked while the command is held in a system call.
+type QuickSet<T> = std::collections::HashSet<T, foldhash::fast::RandomState>;
+
 /// Runs the command to its end. No process of it is left when this returns.
 pub fn run(spec: Spec, gate: Arc<dyn Gate>, control: &Control) -> Result<Observed, SetupError> {
     if spec.transparent {

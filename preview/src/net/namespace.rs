@@ -16,7 +16,7 @@ pub(super) const OWN_V6: Ipv6Addr = Ipv6Addr::new(0x2001, 2, 0, 0, 0, 0, 0, 1);
 const LOOPBACK_INDEX: u32 = 1;
 const BACKLOG: i32 = 4096;
 
-/// Runs inside the new namespace, with full capabilities, before every command. It must be quick.
+/// Runs inside the new namespace, with full capabilities.
 pub(crate) fn bring_up() -> io::Result<()> {
     let socket = net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
     submit(&socket, &[link_up(), new_address(OWN_V4.into())], new_address(OWN_V6.into()))

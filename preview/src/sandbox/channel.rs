@@ -16,6 +16,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{EndedProcess, Exit, SetupError, Step};
 
+/// In one message: the first two overlays, `/dev` and `/proc`.
+const MOST_DESCRIPTORS: usize = 4;
+
 /// The mounts to make before the command starts.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Arrangement {
@@ -134,7 +137,7 @@ impl Channel {
         let mut frame = postcard::to_extend(message, vec![0; 4]).map_err(io::Error::other)?;
         let length = (frame.len() - 4) as u32;
         frame[..4].copy_from_slice(&length.to_ne_bytes());
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         if !fds.is_empty() {
             control.push(SendAncillaryMessage::ScmRights(fds));
@@ -152,7 +155,7 @@ impl Channel {
 
     pub(crate) fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
         let mut length = [0; 4];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let received = rustix::io::retry_on_intr(|| {
             let buffers = &mut [IoSliceMut::new(&mut length)];

@@ -1,13 +1,14 @@
 //! The process that confines itself and becomes the command.
 
-use std::ffi::{CString, OsString};
+use std::ffi::{CString, OsStr, OsString};
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use landlock::{
-    ABI, Access, AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
-    RulesetCreatedAttr, RulesetStatus, Scope,
+    ABI, Access, AccessFs, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr,
+    RulesetStatus, Scope,
 };
 use nix::sched::CloneFlags;
 use nix::sys::signal::Signal;
@@ -19,7 +20,7 @@ use super::init::Start;
 use super::passed::Passed;
 use super::{filter, retry_while_namespaces_drain};
 use crate::observed::During;
-use crate::{Route, SetupError, Spec, Step, sys};
+use crate::{SetupError, Spec, Step, sys};
 
 /// What a root caller keeps: its power over files and over the sandbox's own processes and ports.
 pub(crate) const ROOT_CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
@@ -32,7 +33,7 @@ pub(crate) const ROOT_CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::SETGID)
     .union(CapabilitySet::NET_BIND_SERVICE);
 
-/// `init` sends the roots of the direct overlays once the mounts are ready.
+/// Once the mounts are ready, `init` sends the directories in which the kernel may write.
 pub(super) fn main(start: &Start<'_>, init: &Channel) -> i32 {
     let event = match confine(start, init) {
         Ok(()) => Event::NotStarted(execute(start.spec).raw_os_error().unwrap_or(libc::EINVAL)),
@@ -50,10 +51,6 @@ fn confine(
     // The network and the filter are made here so that they overlap with init's mounts.
     retry_while_namespaces_drain(|| Ok(nix::sched::unshare(CloneFlags::CLONE_NEWNET)?))
         .during(Step::Namespaces)?;
-    // A reader seldom needs the loopback, so on the fast route it waits for the first socket call.
-    if spec.route != Route::Fast {
-        crate::net::bring_up().during(Step::Network)?;
-    }
     let network =
         rustix::fs::open(c"/proc/self/ns/net", OFlags::CLOEXEC, Mode::empty()).during(Step::Network)?;
     let abi = sys::landlock::landlock_abi().during(Step::Landlock)?;
@@ -64,10 +61,9 @@ fn confine(
     events.send(&Event::Confined, &[listener.as_fd(), network.as_fd()]).during(Step::Supervise)?;
     drop(listener);
 
-    let (overlays, _) = init.receive::<Vec<OsString>>().during(Step::Supervise)?;
+    let ((), writable) = init.receive().during(Step::Supervise)?;
     rustix::process::chdir(&spec.cwd).during_on(Step::WorkingDirectory, &spec.cwd)?;
-    // Rules on directories that an overlay then covered would grant nothing.
-    restrict_paths(abi, &overlays, passed).map_err(io::Error::other).during(Step::Landlock)?;
+    restrict_paths(abi, writable, passed).map_err(io::Error::other).during(Step::Landlock)?;
     let kept = if rustix::process::geteuid().is_root() { ROOT_CAPABILITIES } else { CapabilitySet::empty() };
     let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() };
     rustix::thread::set_capabilities(None, sets).during(Step::Privileges)?;
@@ -92,7 +88,7 @@ fn pass_descriptors(spec: &Spec) -> io::Result<()> {
 /// and keeps the command from tracing or signalling init.
 fn restrict_paths(
     abi: u32,
-    overlays: &[OsString],
+    writable: Vec<OwnedFd>,
     passed: &Passed,
 ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
     if abi < ABI::V2 as u32 {
@@ -112,8 +108,8 @@ fn restrict_paths(
         ruleset = ruleset.scope(Scope::from_all(abi))?;
     }
     let mut ruleset = ruleset.create()?;
-    for root in overlays.iter().map(OsString::as_os_str).chain(["/dev".as_ref(), "/proc".as_ref()]) {
-        ruleset = ruleset.add_rule(PathBeneath::new(PathFd::new(root)?, granted))?;
+    for root in writable {
+        ruleset = ruleset.add_rule(PathBeneath::new(root, granted))?;
     }
     // So that `> /dev/stdout` reaches a file or terminal that the caller passed in.
     for output in passed.outputs.iter().filter_map(|&(number, _)| sys::process::inherited(number)) {
@@ -132,7 +128,21 @@ fn execute(spec: &Spec) -> io::Error {
     };
     let env: Result<Vec<_>, _> = spec.env.iter().map(pair).collect();
     match (argv, env) {
-        (Ok(argv), Ok(env)) if !argv.is_empty() => sys::process::execute(&argv[0], &argv, &env),
+        (Ok(argv), Ok(env)) if !argv.is_empty() => {
+            sys::process::execute(&argv[0], &argv, &env, search_path(spec).as_deref())
+        }
         _ => io::Error::from_raw_os_error(libc::EINVAL),
     }
+}
+
+/// The command's `PATH=`, from the first directory that may have the program. Each try to execute is a round
+/// trip to the supervisor, which a look is not.
+fn search_path(spec: &Spec) -> Option<CString> {
+    let mut path = spec.env.iter().find(|(name, _)| name == "PATH")?.1.as_bytes();
+    while let Some(end) = path.iter().position(|&byte| byte == b':')
+        && matches!(Path::new(OsStr::from_bytes(&path[..end])).join(&spec.argv[0]).try_exists(), Ok(false))
+    {
+        path = &path[end + 1..];
+    }
+    CString::new([b"PATH=", path].concat()).ok()
 }

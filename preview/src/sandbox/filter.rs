@@ -6,9 +6,9 @@ use std::io;
 use libc::c_long;
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
-    sock_filter,
 };
 
+use super::bpf::{When, notifying};
 use super::passed::Passed;
 use crate::{Route, Spec};
 
@@ -20,10 +20,13 @@ pub(crate) const NATIVE_ARCH: u32 = 0xC000_00B7;
 /// Numbers from here on belong to the x32 ABI.
 pub(crate) const FOREIGN_CALLS: u32 = 0x4000_0000;
 /// Later calls could change files unseen. Programs fall back, as they must on Linux 6.1.
-const LAST_REVIEWED_CALL: u32 = 462;
+pub(super) const LAST_REVIEWED_CALL: u32 = 462;
 pub(crate) const SYS_FCHMODAT2: c_long = 452;
 
 const WRITING: u32 = (libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC) as u32;
+
+/// Beside Unix sockets, the only ones that can be made.
+const NETWORK_FAMILIES: [i32; 3] = [libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
 
 pub(crate) const MOUNTING: [c_long; 9] = [
     libc::SYS_mount,
@@ -96,15 +99,6 @@ const OLDER_FORMS: [c_long; 14] = [
 #[cfg(not(target_arch = "x86_64"))]
 const OLDER_FORMS: [c_long; 0] = [];
 
-/// When a call goes to the supervisor. Arguments are numbered from zero.
-#[derive(Clone, Copy)]
-enum When {
-    Always,
-    AnyBit { argument: u32, bits: u32 },
-    Equals { argument: u32, value: u32 },
-    NotNull { argument: u32 },
-}
-
 /// A live run's directory may be renamed by the host, so there it is looked up each time.
 pub(crate) fn sees_working_directory(spec: &Spec) -> bool {
     spec.route == Route::Preview || (spec.route == Route::Fast && spec.guard_reads)
@@ -145,9 +139,10 @@ fn supervised(spec: &Spec, passed: &Passed, landlock_guards_sockets: bool) -> Ve
         always.extend([libc::SYS_utimensat, libc::SYS_fchmod, libc::SYS_fchown]);
         always.extend([libc::SYS_fsetxattr, libc::SYS_fremovexattr]);
     }
+    let of_family = |family: i32| When::Equals { argument: 0, value: family as u32 };
+    calls.extend(NETWORK_FAMILIES.map(|family| (libc::SYS_socket, of_family(family))));
     if !landlock_guards_sockets {
-        let unix = When::Equals { argument: 0, value: libc::AF_UNIX as u32 };
-        calls.extend([(libc::SYS_socket, unix), (libc::SYS_socketpair, unix)]);
+        calls.extend([libc::SYS_socket, libc::SYS_socketpair].map(|call| (call, of_family(libc::AF_UNIX))));
     }
     calls.extend(always.into_iter().map(|call| (call, When::Always)));
     calls
@@ -159,11 +154,11 @@ fn refusals() -> Result<BpfProgram, seccompiler::BackendError> {
     let argument =
         |index, operator, value: u64| SeccompCondition::new(index, SeccompCmpArgLen::Dword, operator, value);
     let request = |value| SeccompRule::new(vec![argument(1, SeccompCmpOp::Eq, value)?]);
-    let families = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
+    let families = NETWORK_FAMILIES.into_iter().chain([libc::AF_UNIX]);
     let other_family = families.map(|family| argument(0, SeccompCmpOp::Ne, family as u64));
     let mut rules = BTreeMap::from([
         (libc::SYS_ioctl, vec![request(libc::TIOCSTI as _)?, request(libc::TIOCLINUX as _)?]),
-        (libc::SYS_socket, vec![SeccompRule::new(other_family.into_iter().collect::<Result<_, _>>()?)?]),
+        (libc::SYS_socket, vec![SeccompRule::new(other_family.collect::<Result<_, _>>()?)?]),
     ]);
     let whole = [
         libc::SYS_io_uring_setup,
@@ -182,53 +177,7 @@ fn refusals() -> Result<BpfProgram, seccompiler::BackendError> {
 /// One program, since each costs start-up time: seccompiler cannot notify, so that part is written
 /// out here and falls through to its refusals.
 pub(super) fn program(spec: &Spec, passed: &Passed, landlock_guards_sockets: bool) -> io::Result<BpfProgram> {
-    const NUMBER: u32 = 0;
-    const ARCH: u32 = 4;
-    let low_half = |argument: u32| 16 + 8 * argument;
-    let statement = |code: u32, k| sock_filter { code: code as u16, jt: 0, jf: 0, k };
-    let load = |offset| statement(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset);
-    let jump = |test: u32, k, jt, jf| sock_filter { code: (libc::BPF_JMP | test) as u16, jt, jf, k };
-    let notify = || statement(libc::BPF_RET, libc::SECCOMP_RET_USER_NOTIF);
-
-    let mut program = vec![
-        load(ARCH),
-        jump(libc::BPF_JEQ, NATIVE_ARCH, 0, 2),
-        load(NUMBER),
-        jump(libc::BPF_JGE, FOREIGN_CALLS, 0, 1),
-        notify(),
-        jump(libc::BPF_JGT, LAST_REVIEWED_CALL, 0, 1),
-        statement(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
-    ];
-    let test_of = |&(call, when): &(c_long, When)| {
-        let test = match when {
-            When::Always => vec![notify()],
-            When::AnyBit { argument, bits } => {
-                vec![load(low_half(argument)), jump(libc::BPF_JSET, bits, 0, 1), notify(), load(NUMBER)]
-            }
-            When::Equals { argument, value } => {
-                vec![load(low_half(argument)), jump(libc::BPF_JEQ, value, 0, 1), notify(), load(NUMBER)]
-            }
-            When::NotNull { argument } => vec![
-                load(low_half(argument)),
-                jump(libc::BPF_JEQ, 0, 0, 2),
-                load(low_half(argument) + 4),
-                jump(libc::BPF_JEQ, 0, 1, 0),
-                notify(),
-                load(NUMBER),
-            ],
-        };
-        [vec![jump(libc::BPF_JEQ, call as u32, 0, test.len() as u8)], test].concat()
-    };
-    // The kernel runs the program once for every call's number as it installs it, so groups are skipped whole.
-    let mut calls = supervised(spec, passed, landlock_guards_sockets);
-    calls.sort_unstable_by_key(|&(call, _)| call);
-    for group in calls.chunks(8) {
-        let tests: Vec<_> = group.iter().flat_map(test_of).collect();
-        let (lowest, highest) = (group[0].0 as u32, group[group.len() - 1].0 as u32);
-        program.push(jump(libc::BPF_JGE, lowest, 0, tests.len() as u8 + 1));
-        program.push(jump(libc::BPF_JGT, highest, tests.len() as u8, 0));
-        program.extend(tests);
-    }
+    let mut program = notifying(supervised(spec, passed, landlock_guards_sockets));
     program.extend(refusals().map_err(io::Error::other)?);
     Ok(program)
 }

@@ -15,11 +15,12 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType};
 use rustix::process::WaitOptions;
 
-use super::channel::{Answer, Arrangement, Channel, Event, Request, Whom};
+use super::channel::{Answer, Arrangement, Channel, Event, Overlay, Request, Whom};
 use super::mounts::Mounts;
 use super::passed::Passed;
 use super::{command, dev};
 use crate::observed::During;
+use crate::view::tree::Tree;
 use crate::{EndedProcess, Exit, SetupError, Spec, Step, sys};
 
 /// Time for what outlives the command by a moment, such as the `tee` in `> >(tee log)`, to finish.
@@ -62,9 +63,8 @@ fn run(start @ &Start { spec, stage, requests, events, .. }: &Start<'_>) -> Resu
     let (Arrangement { overlays, covers }, _) = requests.receive().during(Step::Supervise)?;
     overlays.iter().try_for_each(|overlay| mounts.overlay(overlay))?;
     covers.iter().try_for_each(|cover| mounts.cover(cover))?;
-    let direct: Vec<_> =
-        overlays.iter().filter(|overlay| overlay.direct).map(|overlay| &overlay.root).collect();
-    to_command.send(&direct, &[]).during(Step::Supervise)?;
+    // Landlock's rules on directories that an overlay then covered would grant nothing.
+    send_writable(&to_command, &overlays).during(Step::Landlock)?;
 
     let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
     let signals = SignalFd::with_flags(&SigSet::all(), flags).during(Step::Supervise)?;
@@ -75,6 +75,7 @@ fn run(start @ &Start { spec, stage, requests, events, .. }: &Start<'_>) -> Resu
 
     // The caller has its answer before the slow part: clearing up, and unmounting as init exits.
     let _ = rustix::process::setsid();
+    sys::process::stop_preempting();
     while let Ok((request, fds)) = requests.receive() {
         init.answer(request, fds.first()).during(Step::Supervise)?;
     }
@@ -82,6 +83,13 @@ fn run(start @ &Start { spec, stage, requests, events, .. }: &Start<'_>) -> Resu
         init.mounts.clear_up();
     }
     Ok(())
+}
+
+fn send_writable(to_command: &Channel, overlays: &[Overlay]) -> io::Result<()> {
+    let direct = overlays.iter().filter(|overlay| overlay.direct).map(|overlay| Path::new(&overlay.root));
+    let roots = direct.chain(["/dev", "/proc"].map(Path::new));
+    let handles = roots.map(|root| Tree::HOST.handle(root)).collect::<Result<Vec<_>, _>>()?;
+    to_command.send(&(), &handles.iter().map(AsFd::as_fd).collect::<Vec<_>>())
 }
 
 struct Init<'a> {

@@ -1,5 +1,6 @@
 //! Starting the sandbox, and the code that runs inside it before the command does.
 
+mod bpf;
 pub(crate) mod channel;
 pub(crate) mod command;
 pub(crate) mod dev;
@@ -60,6 +61,8 @@ impl Sandbox {
             | CloneFlags::CLONE_NEWIPC;
         let init = retry_while_namespaces_drain(|| sys::process::spawn(namespaces, || init::main(&start)))
             .during(Step::Namespaces)?;
+        // A new process may be queued behind its parent, and the longest steps are in init's child.
+        std::thread::yield_now();
         let process = rustix::process::pidfd_open(init, PidfdFlags::empty()).during(Step::Supervise)?;
         let sandbox = Self {
             init,

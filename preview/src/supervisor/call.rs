@@ -42,6 +42,8 @@ pub(super) enum Call {
         to: At,
     },
     Socket(SocketCall),
+    /// Any socket but a Unix one.
+    MakeNetworkSocket,
     SignalOwnGroup(i32),
     ChangeIds,
     Mount,
@@ -181,6 +183,7 @@ pub(super) fn decode(caller: Caller, data: &libc::seccomp_data) -> Result<Call> 
             Call::Socket(SocketCall::SendTo { socket: a as RawFd, address: address(e, f)?, flags: d as i32 })
         }
         libc::SYS_listen => Call::Socket(SocketCall::Listen(a as RawFd, b as i32)),
+        libc::SYS_socket if a as i32 != libc::AF_UNIX => Call::MakeNetworkSocket,
         libc::SYS_socket => Call::Socket(SocketCall::Make { kind: b as i32, pair: None }),
         libc::SYS_socketpair => Call::Socket(SocketCall::Make { kind: b as i32, pair: Some(d) }),
         libc::SYS_kill => Call::SignalOwnGroup(b as i32),

@@ -21,7 +21,6 @@ mod watchdog;
 mod writes;
 
 use std::cell::RefCell;
-use std::collections::HashSet;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
@@ -42,7 +41,7 @@ use crate::sandbox::channel::Whom;
 use crate::sandbox::filter::sees_working_directory;
 use crate::sandbox::passed::Passed;
 use crate::view::View;
-use crate::{Control, Gate, SetupError, Spec};
+use crate::{Control, Gate, QuickSet, SetupError, Spec};
 
 pub(crate) use self::session::run;
 
@@ -67,9 +66,12 @@ struct Supervisor<'a> {
     has_started: bool,
     /// Every process is known to have the ids that the command began with.
     has_first_ids: bool,
+    has_loopback: bool,
     has_ssh_copies: bool,
+    /// Who made the latest call.
+    last_thread: Option<i32>,
     /// Absolute paths outside the stage whose reading has been recorded and needs no second look.
-    settled_reads: HashSet<Vec<u8>>,
+    settled_reads: QuickSet<Vec<u8>>,
     /// Why the run cannot go on.
     failure: Option<SetupError>,
 }
@@ -92,7 +94,13 @@ impl Supervisor<'_> {
             // The host may have put a link in a directory's place.
             self.resolver.forget_all();
         }
+        if self.last_thread.replace(caller.thread).is_none_or(|last| last == caller.thread) {
+            return self.held.reply(caller, answer);
+        }
+        // Threads that work side by side would all be drawn to the supervisor's core.
+        self.held.listener.share_core(false);
         self.held.reply(caller, answer);
+        self.held.listener.share_core(true);
     }
 
     fn answer(&mut self, caller: Caller, call: Call) -> Result<Reply> {
@@ -122,6 +130,7 @@ impl Supervisor<'_> {
             Call::Rename { from, to, flags } => self.rename(caller, &from, &to, flags),
             Call::Link { from, to } => self.link(caller, &from, &to),
             Call::Socket(call) => self.socket_call(caller, call),
+            Call::MakeNetworkSocket => self.bring_up_loopback().map(|()| Reply::Resume),
             Call::SignalOwnGroup(signal) => self.signal_own_group(caller, signal),
             Call::ChangeIds => {
                 self.has_first_ids = false;

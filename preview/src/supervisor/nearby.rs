@@ -1,14 +1,13 @@
 //! A shortcut for runs of calls in one directory, as when a tree is unpacked, searched or removed.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use rustix::fs::{AtFlags, Stat};
 use rustix::io::Result;
 
-use crate::view::View;
+use crate::view::{View, split_last};
 
 /// One for each of a few threads that work side by side.
 const KEPT: usize = 4;
@@ -24,9 +23,7 @@ impl Nearby {
     }
 
     pub(super) fn stat(&mut self, view: &View, path: &Path) -> Result<Stat> {
-        let bytes = path.as_os_str().as_bytes();
-        let (parent, name) = bytes.split_at(bytes.iter().rposition(|&byte| byte == b'/').unwrap_or(0));
-        let parent = OsStr::from_bytes(parent);
+        let (parent, name) = split_last(path);
         // Elsewhere the host could replace a directory unseen.
         if !view.is_direct(parent.as_ref()) {
             return view.tree.stat(path);
@@ -40,6 +37,6 @@ impl Nearby {
             Some(directory) => directory,
             None => handle.insert(view.tree.handle(parent.as_ref())?),
         };
-        rustix::fs::statat(directory, &name[1..], AtFlags::SYMLINK_NOFOLLOW)
+        rustix::fs::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW)
     }
 }

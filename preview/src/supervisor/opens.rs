@@ -1,6 +1,7 @@
 //! Opening files for the command, where the kernel cannot or must not.
 
 use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
 
 use previewexec_policy::effect::FileType as Kind;
 use rustix::fs::{FileType, Mode, OFlags, Stat};
@@ -12,8 +13,8 @@ use super::held::Reply;
 use super::resolve::{Ending, Target};
 use super::writes::{Intent, Site};
 use super::{Supervisor, perform};
-use crate::view::parent_of;
 use crate::view::tree::{Tree, kind, permissions};
+use crate::view::{parent_of, split_last};
 
 const OWNER_ACCESS: Mode = Mode::RUSR.union(Mode::WUSR);
 
@@ -22,6 +23,10 @@ impl Supervisor<'_> {
         let writes = open.flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::CREATE | OFlags::TRUNC);
         if !writes || open.flags.contains(OFlags::PATH) {
             return self.open_to_read(caller, open);
+        }
+        if let Some(path) = self.fresh_file(&open) {
+            self.record.count_staged(path.as_os_str());
+            return Ok(Reply::Resume);
         }
         let target = match self.resolve(caller, &open.at) {
             Ok(target) => target,
@@ -44,6 +49,18 @@ impl Supervisor<'_> {
             Site::Kernel | Site::View => self.open_in_view(caller, &target, open),
             Site::Host => self.open_in(Tree::HOST, caller, &target, open),
         }
+    }
+
+    /// A file that must not exist yet, in a directory of the run's own, needs no look and no note. An
+    /// unpacked archive is mostly such files.
+    fn fresh_file(&self, open: &Open) -> Option<PathBuf> {
+        let is_plain = open.flags.contains(OFlags::CREATE | OFlags::EXCL)
+            && open.mode.contains(OWNER_ACCESS)
+            && !self.spec.guard_reads
+            && !self.passed.exposes_host;
+        let path = is_plain.then(|| self.resolver.recall(&open.at))??;
+        let directory = Path::new(split_last(&path).0);
+        (self.view.is_new(directory) && self.view.is_direct(directory)).then_some(path)
     }
 
     /// An overlay opens a new file a second time, by a privilege that fails on one with an unmapped group.

@@ -1,7 +1,6 @@
 //! From a path as the command gave it to a real path, and the links on the way.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -14,9 +13,10 @@ use rustix::io::{Errno, Result};
 use super::call::At;
 use super::caller::Caller;
 use super::nearby::Nearby;
+use crate::QuickSet;
 use crate::sandbox::mounts::NOWHERE;
 use crate::view::tree::{Tree, kind};
-use crate::view::{View, is_within};
+use crate::view::{View, is_within, split_last};
 
 const MOST_LINKS: usize = 40;
 const MOST_KNOWN_DIRECTORIES: usize = 200_000;
@@ -63,9 +63,9 @@ impl Target {
 pub(super) struct Resolver {
     /// Real directories that have been seen. If one is stale, a record is wrong or a call fails: whatever
     /// the supervisor opens, it opens without following links.
-    directories: HashSet<OsString>,
+    directories: QuickSet<OsString>,
     /// Staged directories that an overlay cannot copy up, and that may have no stand-in yet.
-    foreign: HashSet<PathBuf>,
+    foreign: QuickSet<PathBuf>,
     nearby: Nearby,
     /// Every process's, until one enters another or a directory is renamed or removed.
     pub only_working_directory: Option<PathBuf>,
@@ -79,7 +79,7 @@ impl Resolver {
     }
 
     pub(super) fn forget_all(&mut self) {
-        self.directories = HashSet::new();
+        self.directories = QuickSet::default();
         self.nearby.clear();
     }
 
@@ -93,6 +93,15 @@ impl Resolver {
 
     pub(super) fn is_beneath_foreign(&self, directory: &Path) -> bool {
         !self.foreign.is_empty() && directory.ancestors().any(|above| self.foreign.contains(above))
+    }
+
+    /// The real path of `at`, if that takes no look: it is a name in a directory that has been seen.
+    pub(super) fn recall(&self, at: &At) -> Option<PathBuf> {
+        let cwd = self.only_working_directory.as_deref().filter(|_| at.directory == libc::AT_FDCWD)?;
+        let path = cwd.join(OsStr::from_bytes(at.path.as_deref()?));
+        let (directory, name) = split_last(&path);
+        (!matches!(name.as_bytes(), b"" | b"." | b"..") && self.directories.contains(directory))
+            .then_some(path)
     }
 
     pub(super) fn resolve(&mut self, view: &View, caller: Caller, at: &At) -> Result<Target> {

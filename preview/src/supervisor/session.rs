@@ -64,7 +64,9 @@ pub(crate) fn run(spec: &Spec, gate: Arc<dyn Gate>, control: &Control) -> Result
             opening_fifos: Default::default(),
             has_started: false,
             has_first_ids: spec.guard_reads,
+            has_loopback: false,
             has_ssh_copies: false,
+            last_thread: None,
             settled_reads: Default::default(),
             failure: None,
         };

@@ -24,7 +24,7 @@ use crate::sandbox::Sandbox;
 use crate::sandbox::channel::Request;
 use crate::sandbox::passed::is_same_file;
 use crate::view::tree::{Tree, errno_of, path_to};
-use crate::{Route, SUPERVISOR_SOCKET, sys};
+use crate::{SUPERVISOR_SOCKET, sys};
 
 /// The C library tries these for names and logs, and does without them.
 const SYSTEM_SERVICES: [&str; 8] = [
@@ -70,12 +70,19 @@ impl Supervisor<'_> {
         }
     }
 
+    /// Most commands never need it, so it waits for the first socket.
+    pub(super) fn bring_up_loopback(&mut self) -> Result<()> {
+        if !self.has_loopback {
+            let namespace = [self.inner_sockets.namespace.as_fd()];
+            self.sandbox.exchange(&Request::BringUpLoopback, &namespace).or(Err(Errno::NETDOWN))?;
+            self.has_loopback = true;
+        }
+        Ok(())
+    }
+
     fn network(&mut self) -> Result<Arc<Network>> {
         if self.network.is_none() {
-            if self.spec.route == Route::Fast {
-                let namespace = [self.inner_sockets.namespace.as_fd()];
-                self.sandbox.exchange(&Request::BringUpLoopback, &namespace).or(Err(Errno::NETDOWN))?;
-            }
+            self.bring_up_loopback()?;
             let (inside, gate) = (Arc::clone(&self.inner_sockets) as Arc<dyn Inside>, Arc::clone(&self.gate));
             let network = Network::new(inside, gate, self.control.clone(), self.spec.network.clone());
             self.network = Some(Arc::new(network.map_err(errno_of)?));

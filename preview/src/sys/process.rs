@@ -58,8 +58,8 @@ fn exit_with(child: impl FnOnce() -> i32) -> ! {
     unsafe { libc::_exit(code) }
 }
 
-/// Replaces this single-threaded process, looking the program up in the `PATH` of `env`.
-pub(crate) fn execute(program: &CStr, argv: &[CString], env: &[CString]) -> io::Error {
+/// Replaces this single-threaded process, looking the program up in `path`, which starts with `PATH=`.
+pub(crate) fn execute(program: &CStr, argv: &[CString], env: &[CString], path: Option<&CStr>) -> io::Error {
     unsafe extern "C" {
         static mut environ: *const *const libc::c_char;
     }
@@ -67,14 +67,21 @@ pub(crate) fn execute(program: &CStr, argv: &[CString], env: &[CString]) -> io::
         list.iter().map(|text| text.as_ptr()).chain([std::ptr::null()]).collect::<Vec<_>>()
     };
     let (argv, env) = (pointers(argv), pointers(env));
-    // SAFETY: both lists end in a null pointer and outlive the call, and no other thread reads `environ`.
+    let for_search = [path.map_or(std::ptr::null(), CStr::as_ptr), std::ptr::null()];
+    // SAFETY: the lists end in a null pointer and outlive the call, and no other thread reads `environ`.
     unsafe {
         let former = environ;
-        environ = env.as_ptr();
-        libc::execvp(program.as_ptr(), argv.as_ptr());
+        environ = for_search.as_ptr();
+        libc::execvpe(program.as_ptr(), argv.as_ptr(), env.as_ptr());
         environ = former;
     }
     io::Error::last_os_error()
+}
+
+/// This process keeps its share of the processor, but on waking waits for its turn.
+pub(crate) fn stop_preempting() {
+    // SAFETY: the kernel only reads the parameter. A failure leaves the process as it was.
+    unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed()) };
 }
 
 pub(crate) fn restore_default_action(signal: Signal) -> io::Result<()> {

@@ -28,11 +28,15 @@ pub(crate) struct Listener(OwnedFd);
 
 impl Listener {
     pub(crate) fn new(fd: OwnedFd) -> Self {
-        const SYNC_WAKE_UP: usize = 1;
-        // Hands the core straight over between the two sides. Kernels before 6.6 refuse, and are slower.
+        let listener = Self(fd);
+        listener.share_core(true);
+        listener
+    }
+
+    /// Whether each side wakes the other on its own core. Kernels before 6.6 refuse, and are slower.
+    pub(crate) fn share_core(&self, shares: bool) {
         // SAFETY: this request takes its argument by value.
-        unsafe { libc::ioctl(fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
-        Self(fd)
+        unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, usize::from(shares)) };
     }
 
     pub(crate) fn receive(&self) -> Result<libc::seccomp_notif, Errno> {

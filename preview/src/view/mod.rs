@@ -12,7 +12,7 @@ mod stand_in;
 mod touches;
 pub(crate) mod tree;
 
-use std::collections::HashSet;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -26,7 +26,7 @@ use crate::sandbox::Sandbox;
 use crate::sandbox::channel::{Arrangement, Request};
 use crate::sandbox::ids::Ids;
 use crate::stage::Stage;
-use crate::{Gate, Route, SetupError, Spec, Step, locked};
+use crate::{Gate, QuickSet, Route, SetupError, Spec, Step, locked};
 
 pub(crate) use self::moves::MoveError;
 
@@ -45,7 +45,7 @@ pub(crate) struct View {
     /// A later mount lies over an earlier one, so the kernel may see two mounts where there is one layer.
     is_remounted: bool,
     /// Directories on the way to a change that the host does not have.
-    new_directories: HashSet<PathBuf>,
+    new_directories: QuickSet<OsString>,
 }
 
 impl View {
@@ -68,7 +68,7 @@ impl View {
             layers: Vec::new(),
             layers_made: 0,
             is_remounted: false,
-            new_directories: HashSet::new(),
+            new_directories: QuickSet::default(),
         };
         let mut arrangement = Arrangement::default();
         if spec.route == Route::Preview {
@@ -123,6 +123,13 @@ impl View {
 pub(crate) fn is_within(path: &Path, directory: &Path) -> bool {
     let (path, directory) = (path.as_os_str().as_bytes(), directory.as_os_str().as_bytes());
     path.strip_prefix(directory).is_some_and(|rest| matches!(rest, [] | [b'/', ..]) || directory == b"/")
+}
+
+/// What comes before and after the last slash, with no parsing.
+pub(crate) fn split_last(path: &Path) -> (&OsStr, &OsStr) {
+    let mut parts = path.as_os_str().as_bytes().rsplitn(2, |&byte| byte == b'/').map(OsStr::from_bytes);
+    let name = parts.next().unwrap_or_default();
+    (parts.next().unwrap_or_default(), name)
 }
 
 pub(crate) fn parent_of(path: &Path) -> &Path {

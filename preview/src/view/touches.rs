@@ -25,9 +25,14 @@ impl View {
         }
     }
 
+    /// Whether the run has changed something in this directory, and the host does not have it.
+    pub(crate) fn is_new(&self, directory: &Path) -> bool {
+        self.new_directories.contains(directory.as_os_str())
+    }
+
     /// Notes the host's directory and those above it. Returns whether the host has it.
     pub(crate) fn note_directory(&mut self, directory: &Path) -> bool {
-        if self.new_directories.contains(directory) {
+        if self.is_new(directory) {
             return false;
         }
         if locked(&self.stage).directories.contains_key(directory) {
@@ -42,7 +47,7 @@ impl View {
                 true
             }
             None => {
-                self.new_directories.insert(directory.to_owned());
+                self.new_directories.insert(directory.into());
                 false
             }
         }
