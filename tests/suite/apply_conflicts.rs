@@ -364,6 +364,20 @@ fn a_commit_lands_beside_a_gc_that_packs_its_branch_and_trims_its_logs() {
 }
 
 #[test]
+fn a_pack_whose_object_the_run_reuses_comes_back_after_a_gc() {
+    for moment in [Moment::AfterTheCommand, Moment::BeforeTheApproval] {
+        let fixture = repository("");
+        fixture.setup("echo reused | git hash-object -w --stdin | git pack-objects -q .git/objects/pack/pack; git prune-packed");
+        let host = "git gc -q --prune=now; ! git cat-file -e $(git hash-object --stdin <<< reused)";
+        moment.run(&fixture, "echo reused > a; git commit -qam run", host).assert_code(0);
+        assert_eq!(
+            fixture.setup("git fsck --no-dangling 2>&1; git show HEAD:a; getfattr -Rd -m overlay ."),
+            "reused\n"
+        );
+    }
+}
+
+#[test]
 fn a_gc_hides_no_change_to_the_branch() {
     let unlogged = "git commit-tree -m host HEAD^{tree} > .git/refs/heads/b";
     for (given, host) in [

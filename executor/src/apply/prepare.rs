@@ -42,7 +42,9 @@ pub fn prepare(
     options: Options,
 ) -> Result<Vec<Amendment>, PathError> {
     let has_copies = changes.ids().any(|id| {
-        changes[id].is_linked || changes[id].before.is_some_and(|kind| kind != FileType::Directory)
+        changes[id].is_linked
+            || changes[id].is_stale
+            || changes[id].before.is_some_and(|kind| kind != FileType::Directory)
     });
     let tops = changes
         .ids()

@@ -10,6 +10,7 @@ mod live;
 mod names;
 mod nearby;
 mod opens;
+mod packs;
 mod perform;
 mod reads;
 mod record;

@@ -89,6 +89,9 @@ impl Supervisor<'_> {
             }
             _ => self.ready(caller, &target, &intent)?,
         };
+        if matches!(change, Change::Times(_)) {
+            self.renew_rest_of_pack(caller, &target.path);
+        }
         if matches!(change, Change::RemoveDirectory | Change::MakeDirectory(_)) {
             self.resolver.forget(&target.path);
         }

@@ -42,7 +42,7 @@ impl Planner<'_, '_> {
         Ok(())
     }
 
-    /// Whether the entry in hand is a loose git object or branch, or a directory with one to land. Git packs
+    /// Whether the entry in hand is a git object, pack or branch, or a directory with one to land. Git packs
     /// or prunes these at any time, and makes them again when it needs them.
     pub(super) fn git_makes_again(&self, id: EntryId) -> bool {
         let changes = self.changes;
@@ -55,6 +55,10 @@ impl Planner<'_, '_> {
             }
             Some(FileType::Directory) => {
                 is_fan_directory(&self.path) && changes[id].children.clone().any(lands)
+            }
+            _ if git_index::is_of_pack(&self.path) => {
+                let part = |extension| changes.find(&self.path.with_extension(extension));
+                lands(id) && ["pack", "idx"].into_iter().all(|extension| part(extension).is_some_and(lands))
             }
             _ => lands(id) && is_loose_object(&self.path),
         }
