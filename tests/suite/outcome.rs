@@ -125,6 +125,20 @@ fn a_timeout_applies_nothing_and_keeps_the_stage() {
 }
 
 #[test]
+fn path_is_searched_as_natively_and_passed_on_whole() {
+    let fixture = Fixture::new();
+    fixture.setup("mkdir closed found; touch closed/tool; echo 'echo $0 $PATH' | tee found/tool tool; chmod +x found/tool tool");
+    for (path, found) in
+        [("none:closed:found:/bin", "found/tool"), ("none::found", "tool"), ("none:", "tool")]
+    {
+        let run = fixture.wrapped(["tool"]).through(["env", &format!("PATH={path}")]).run();
+        run.assert_code(0).assert_stdout(&format!("{found} {path}\n"));
+    }
+    fixture.wrapped(["tool"]).through(["env", "PATH=none:closed:none"]).run().assert_code(126);
+    fixture.wrapped(["tool"]).through(["env", "PATH=none:none"]).run().assert_code(127);
+}
+
+#[test]
 fn a_program_that_cannot_start_exits_as_in_a_shell() {
     let fixture = Fixture::new();
     fixture.write("plain", "");
