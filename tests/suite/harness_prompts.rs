@@ -29,7 +29,7 @@ fn a_yes_is_a_decision_on_that_one_call() {
         ("gemini", json!({})),
     ] {
         let mut fixture = Fixture::new();
-        fixture.set_env("USER", "ada");
+        fixture.set_env("USER", "operator");
         let harness = Harness::install(&fixture, name).with(caller);
         harness.write("../notes").assert("ask", "~/notes");
         assert_eq!(fixture.cli(["pending", "--json"]).json(), json!([]));
@@ -40,7 +40,7 @@ fn a_yes_is_a_decision_on_that_one_call() {
         let receipt = latest(&fixture);
         let (case, decision) = (&receipt["case"], &receipt["case"]["decision"]);
         assert_eq!((&receipt["outcome"], &case["status"]), (&json!("applied"), &json!("approved")));
-        assert!(decision["by"].to_string().contains(&format!("ada (in {name})")), "{decision}");
+        assert!(decision["by"].to_string().contains(&format!("operator (in {name})")), "{decision}");
         assert_eq!(decision["scope"]["write"], json!([fixture.path("~/notes")]));
         assert_eq!(decisions(&fixture), 1);
         harness.write("../notes").assert("ask", "~/notes");

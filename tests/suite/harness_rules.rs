@@ -158,7 +158,7 @@ fn codex_rules_hold() {
 
     codex.run("touch f").assert_code(122).assert_stderr_has("tell the user");
     let pending = fixture.cli(["pending", "--json"]).json();
-    fixture.cli(["approve", pending[0]["id"].as_str().unwrap(), "--by", "ada"]).assert_code(0);
+    fixture.cli(["approve", pending[0]["id"].as_str().unwrap(), "--by", "operator"]).assert_code(0);
     codex.run("touch f").assert_code(0);
     assert!(fixture.exists("f"));
 }

@@ -106,7 +106,7 @@ fn without_a_prompt_a_request_waits_and_approval_lets_the_edit_through() {
         let pending = fixture.cli(["pending", "--json"]).json();
         let id = pending[0]["id"].as_str().unwrap();
         reply.assert("deny", id).assert("deny", "repeat the call");
-        fixture.cli(["approve", id, "--by", "ada"]).assert_code(0);
+        fixture.cli(["approve", id, "--by", "operator"]).assert_code(0);
         harness.write("../notes/a").assert(harness.passes(), "");
         harness.write("../notes/b").assert("deny", "Nothing was done");
     }
@@ -154,12 +154,14 @@ fn a_tool_that_is_protected_under_another_name_needs_a_person() {
     let codex = Harness::install(&fixture, "codex");
     codex.subagent("a1", "worker").write("f").assert("deny", "tell the user");
 
-    fixture.setup("previewexec approve --by ada $(previewexec request --domain a.test --reason r --work w)");
+    fixture.setup(
+        "previewexec approve --by operator $(previewexec request --domain a.test --reason r --work w)",
+    );
     let reply = codex.write("f");
     let pending = fixture.cli(["pending", "--json"]).json();
     let id = pending[1]["id"].as_str().unwrap();
     reply.assert("deny", id);
-    fixture.cli(["approve", id, "--by", "ada"]).assert_code(0);
+    fixture.cli(["approve", id, "--by", "operator"]).assert_code(0);
     codex.write("f").assert("abstain", "");
 }
 
@@ -178,7 +180,7 @@ fn a_subagent_cannot_act_as_its_parent_through_the_mcp_server() {
 #[test]
 fn a_registered_server_has_only_its_registered_tools() {
     let fixture = Fixture::new();
-    fixture.setup("previewexec grant server add my.db --origin db-server --tool query --by ada");
+    fixture.setup("previewexec grant server add my.db --origin db-server --tool query --by operator");
     let (claude, gemini) = (Harness::install(&fixture, "claude"), Harness::install(&fixture, "gemini"));
     claude.call("mcp__my_db__query", json!({})).assert("abstain", "");
     claude.call("mcp__my_db__drop", json!({})).assert("deny", "registered");
@@ -198,7 +200,7 @@ fn a_file_tool_leaves_a_receipt() {
 }
 
 fn leases(fixture: &Fixture) -> Vec<Value> {
-    fixture.cli(["lease", "list", "--json", "--by", "ada"]).json().as_array().unwrap().clone()
+    fixture.cli(["lease", "list", "--json", "--by", "operator"]).json().as_array().unwrap().clone()
 }
 
 #[test]
@@ -249,7 +251,7 @@ fn each_subagent_has_one_lease_that_ends_with_it_or_when_revoked() {
     assert_eq!(leases(&fixture).len(), 2);
 
     let in_flight = one.shell("touch late");
-    fixture.cli(["lease", "revoke", first[0]["id"].as_str().unwrap(), "--by", "ada"]).assert_code(0);
+    fixture.cli(["lease", "revoke", first[0]["id"].as_str().unwrap(), "--by", "operator"]).assert_code(0);
     fixture.native(in_flight.command()).assert_code(121);
     two.send("SubagentStop", "", Value::Null).assert_code(0);
     assert_eq!(leases(&fixture), [] as [Value; 0]);

@@ -157,7 +157,7 @@ impl World {
             Step::Issue(kind, by, terms) => {
                 let actors = self.actors();
                 let issuer = match kind {
-                    0 => Issuer::Person("pat"),
+                    0 => Issuer::Person("operator"),
                     1 => Issuer::Harness(by.get(&actors)),
                     _ => Issuer::Agent(by.get(if holders.is_empty() { &actors } else { &holders })),
                 };
@@ -173,7 +173,7 @@ impl World {
                 }
             }
             Step::Grant(from, to, verb) => {
-                let (from, to, created_by) = (from.into(), to.into(), "pat".into());
+                let (from, to, created_by) = (from.into(), to.into(), "operator".into());
                 self.graph.add(Grant { from, to, verb, created_by, created_at: Some(self.now) });
             }
             Step::Ungrant(index) if self.graph.grants().next().is_some() => {

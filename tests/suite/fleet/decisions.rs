@@ -18,7 +18,7 @@ fn a_decision_records_all_and_grants_only_its_scope_to_its_asker_for_fifteen_min
 
     let decision = &fixture.decisions()[0];
     assert_eq!(decision["question"], request["question"]);
-    assert_eq!((&decision["option"], &decision["by"]), (&json!("approve"), &json!({"person": "pat"})));
+    assert_eq!((&decision["option"], &decision["by"]), (&json!("approve"), &json!({"person": "operator"})));
     assert_eq!(decision["scope"]["write"].as_array().unwrap().len(), 2);
     assert_eq!(decision["exclusions"], json!(["docs/a", "docs/b"]));
     let seconds = |field: &str| {
@@ -76,7 +76,7 @@ fn always_saves_the_rule_with_who_and_when_and_keeps_comments() {
 
     let saved = fixture.read("previewexec.toml");
     let year = fixture.setup("date -u +%Y");
-    for part in ["# Our rules.", "# the API team", "\"a.md\"", "pat", year.trim()] {
+    for part in ["# Our rules.", "# the API team", "\"a.md\"", "operator", year.trim()] {
         assert!(saved.contains(part), "{part} is not in {saved}");
     }
     for who in ["--agent=api", &api] {

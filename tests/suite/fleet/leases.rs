@@ -13,9 +13,9 @@ fn only_a_person_issues_a_root_lease() {
         .assert_stderr_has("only a person may issue a root lease");
     fixture.refused("--agent=lead", "lease issue api", "only a person may issue a root lease");
     let at_terminal =
-        fixture.previewexec(["lease", "issue", "lead"]).env("USER", "sam").spawn_on_terminal().finish();
+        fixture.previewexec(["lease", "issue", "lead"]).env("USER", "login").spawn_on_terminal().finish();
     let lease = fixture.json(PERSON, &format!("lease inspect {}", at_terminal.stdout.trim()));
-    assert_eq!((&lease["issuer"], &lease["parent"]), (&json!({"person": "sam"}), &Value::Null));
+    assert_eq!((&lease["issuer"], &lease["parent"]), (&json!({"person": "login"}), &Value::Null));
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn the_policy_prompts_agent_definitions_and_servers_are_never_delegated() {
     let servers = fixture.json(&child, "grant server list");
     assert_eq!(
         (&servers[0]["tools"], &servers[0]["created_by"]),
-        (&json!(["search", "fetch"]), &json!("pat"))
+        (&json!(["search", "fetch"]), &json!("operator"))
     );
     fixture.call(PERSON, "grant server remove docs").assert_code(0);
     assert_eq!(fixture.json(&child, "grant server list"), json!([]));
@@ -152,7 +152,7 @@ fn tokens_count_against_ancestors_and_no_child_raises_a_cap() {
     assert_eq!(fixture.json(&web, "lease inspect")["tokens"], json!({"used": 0, "allowed": 40}));
     let shown = fixture.call(&lead, "lease inspect");
     for line in [
-        "issuer        pat",
+        "issuer        operator",
         "depth         0 of 3",
         "fan-out       2 of 16",
         "tokens        60 of 100",

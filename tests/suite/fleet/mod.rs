@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::support::*;
 
-const PERSON: &str = "--by=pat";
+const PERSON: &str = "--by=operator";
 const TEAM: &str = r#"
 [agents.lead]
 parent = "main"

@@ -51,7 +51,7 @@ fn one_key_approves_denies_and_revokes() {
     let api = fixture.lease(&fixture.lease(PERSON, "lead"), "api");
     fixture.write("src/x", "old\n");
     fixture.work(&api, "echo new > src/x").assert_escalated();
-    let tmux = Tmux::start(&fixture, "previewexec watch --by pat");
+    let tmux = Tmux::start(&fixture, "previewexec watch --by operator");
     let screen = tmux.after("", "q quit");
     for part in
         ["for lead  May agent \"api\" write src/x?", "-old\n+new", "(2 live)", "lead --dispatch--> api"]

@@ -134,7 +134,7 @@ mod tests {
     #[test]
     fn no_name_becomes_mermaid_syntax() {
         let (from, to) = ("end".to_owned(), "a\"]-->b\n<i>".to_owned());
-        let grant = Grant { from, to, verb: Verb::Share, created_by: "pat".into(), created_at: None };
+        let grant = Grant { from, to, verb: Verb::Share, created_by: "operator".into(), created_at: None };
         let expected = [
             "flowchart LR",
             "    n0[\"a#34;#93;--#62;b#92;n#60;i#62;\"]",
