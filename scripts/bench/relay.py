@@ -2,7 +2,9 @@
 
 Usage: relay.py PATH_TO_PREVIEWEXEC
 
-The same client runs natively and wrapped, in turn, against one server on loopback.
+The same client runs natively and wrapped, in turn, against one server on loopback. Neither does
+anything with the bytes, and both keep the host's congestion control. Where that is BBR, it slows
+the direct connection more than the relay, whose own sockets on loopback use Reno.
 """
 
 import json

@@ -212,6 +212,15 @@ fn a_file_is_opened_with_the_rights_of_the_process_that_asks() {
 }
 
 #[test]
+fn what_has_no_name_opens_as_it_does_natively() {
+    let fixture = with_denied_env_files();
+    let line = ": < /proc/self/ns/net && cat <(echo pipe) /dev/stdin /proc/self/comm <<< text";
+    for flags in ROUTES {
+        fixture.shell(line).flags(flags).run().assert_code(0).assert_stdout("pipe\ntext\ncat\n");
+    }
+}
+
+#[test]
 fn a_reader_that_changes_directory_gets_the_file_that_it_names() {
     let fixture = with_denied_env_files();
     fixture.write("deep/plain", "deep\n");

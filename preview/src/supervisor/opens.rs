@@ -118,8 +118,9 @@ impl Supervisor<'_> {
         let close_on_exec = open.flags.contains(OFlags::CLOEXEC);
         if let Some(handle) = target.descriptor.as_ref().filter(|_| self.is_own_business(target)) {
             let stat = rustix::fs::fstat(handle)?;
-            let is_hosts_file =
-                stat.st_nlink > 0 && kind(&stat).is_file() && !self.view.is_private(&target.path);
+            // A namespace passes for a file, but has no path.
+            let is_named = stat.st_nlink > 0 && target.path.is_absolute();
+            let is_hosts_file = is_named && kind(&stat).is_file() && !self.view.is_private(&target.path);
             if is_hosts_file && !self.passed.is_output(&stat) {
                 return Err(Errno::ACCESS);
             }
