@@ -85,5 +85,5 @@ fn fixture(given: &str) -> Fixture {
 
 /// All of the fixture that previewexec has no business changing.
 fn snapshot(fixture: &Fixture) -> Tree {
-    Tree::with_times(&fixture.root).without("reports").without("tmp").without("home/.local/state")
+    Tree::with_times_except(&fixture.root, &["reports", "tmp", "home/.local/state"])
 }

@@ -28,12 +28,17 @@ pub struct Entry {
 
 impl Tree {
     pub fn of(top: impl AsRef<Path>) -> Self {
-        Self::walk(top.as_ref(), false)
+        Self::walk(top.as_ref(), false, &[])
     }
 
     /// With modification times, to show that one tree was not touched.
     pub fn with_times(top: impl AsRef<Path>) -> Self {
-        Self::walk(top.as_ref(), true)
+        Self::with_times_except(top, &[])
+    }
+
+    /// The same, but never enters these relative paths. A call clears up its stage after it has exited.
+    pub fn with_times_except(top: impl AsRef<Path>, skipped: &[&str]) -> Self {
+        Self::walk(top.as_ref(), true, skipped)
     }
 
     /// Leaves out a relative path and all beneath it.
@@ -54,10 +59,13 @@ impl Tree {
         assert!(differences.is_empty(), "the trees differ:\n{:.8000}", differences.join("\n"));
     }
 
-    fn walk(top: &Path, with_times: bool) -> Self {
+    fn walk(top: &Path, with_times: bool, skipped: &[&str]) -> Self {
         let (mut entries, mut first_names) = (BTreeMap::new(), HashMap::new());
         let mut waiting = vec![(PathBuf::new(), top.to_owned())];
         while let Some((name, path)) = waiting.pop() {
+            if skipped.iter().any(|skipped| name == Path::new(skipped)) {
+                continue;
+            }
             let metadata = path.symlink_metadata().unwrap_or_else(|error| panic!("{path:?}: {error}"));
             if metadata.is_dir() {
                 let children = fs::read_dir(&path).into_iter().flatten();
