@@ -391,6 +391,7 @@ fn a_gc_hides_no_change_to_the_branch() {
         let line = "git update-ref refs/heads/b $(git commit-tree -m run HEAD^{tree})";
         meanwhile(&fixture, line, &format!("{host}; git gc -q")).assert_code(123);
         assert!(!fixture.setup("git log --all --format=%s").contains("run"), "{host}");
+        assert_eq!(fixture.setup("find .git -name '*.lock'"), "");
     }
 }
 

@@ -194,6 +194,28 @@ fn a_recovery_can_be_killed_too() {
 }
 
 #[test]
+fn git_is_locked_out_of_a_branch_until_the_apply_is_whole_or_absent() {
+    let fixture = Disk::Home.with("git init -qb agent/one; git commit -qm first --allow-empty; git gc -q");
+    let seesaw = Seesaw {
+        old: fixture.tree("."),
+        new: fixture.tree("."),
+        _writer: tempfile::tempfile().unwrap(),
+        fixture,
+    };
+    let id = seesaw.request("touch .envrc; git commit -qm second --allow-empty");
+    let kill = ["-e", "inject=renameat2:signal=KILL:when=3"];
+    seesaw.traced(&kill, &["approve", &id]).0.assert_code(137);
+    for name in ["HEAD", "refs/heads/agent/one"] {
+        seesaw.fixture.native(&format!("git reflog expire {name}")).assert_stderr_has(".lock': File exists");
+    }
+    let shown = "find .git -name '*.lock'; git fsck --no-dangling 2>&1; git log -g --format=%s";
+    seesaw.fixture.cli(["pending"]).assert_stderr_has("taken back");
+    assert_eq!(seesaw.fixture.setup(shown), "first\n");
+    seesaw.carry_out(&["approve", &id]);
+    assert_eq!(seesaw.fixture.setup(shown), "second\nfirst\n");
+}
+
+#[test]
 fn a_file_system_that_cannot_exchange() {
     let seesaw = Seesaw::new(Disk::Home, "echo old | tee f open", "echo new | tee f .envrc");
     let refuse = ["-e", "trace=renameat2", "-e", "inject=renameat2:error=EINVAL:when=2"];

@@ -31,13 +31,12 @@ pub fn is_loose_object(path: &Path) -> bool {
 
 /// A loose object, a directory of them, or a file of a pack.
 pub fn holds_objects(path: &Path) -> bool {
-    is_of_pack(path) || is_loose_object(path) || is_fan_directory(path)
+    let is_named_pack = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"pack-"));
+    (is_named_pack && is_among_packs(path)) || is_loose_object(path) || is_fan_directory(path)
 }
 
-pub fn is_of_pack(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"pack-"))
-        && path.parent().is_some_and(|parent| parent.ends_with("objects/pack"))
-        && is_in_git_directory(path)
+pub fn is_among_packs(path: &Path) -> bool {
+    path.parent().is_some_and(|parent| parent.ends_with("objects/pack")) && is_in_git_directory(path)
 }
 
 pub fn is_fan_directory(path: &Path) -> bool {

@@ -10,7 +10,6 @@ use previewexec_preview::stage::files::{At, Handle, LastDirectory, for_each_bloc
 use previewexec_preview::stage::{Change, Changes, EntryId, PathError, Timestamp, in_parallel};
 use serde::{Deserialize, Serialize};
 
-use super::baseline::{Baseline, recall_restored};
 use super::format::{read_frame, write_frame};
 use super::records::LARGE;
 use super::store::{Claim, Store};
@@ -155,9 +154,7 @@ impl Kept {
             let path = text::unicode(path);
             self.label.indexes.iter().find(|(known, _)| *known == path).map(|(_, digest)| *digest)
         };
-        let restored = recall_restored(&self.label.directory);
-        let baseline = Baseline::new(&self.claim.store, self.changes.started(), index, restored);
-        let landing = self.claim.land(&self.changes, options, &baseline)?;
+        let landing = self.claim.land(&self.changes, options, index)?;
         if matches!(landing, Landing::Applied { .. }) {
             self.claim.store.forget_kept(&self.claim.id);
         }

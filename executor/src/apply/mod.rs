@@ -16,6 +16,7 @@ mod diff;
 mod exclusion;
 mod format;
 mod git_index;
+mod git_locks;
 mod git_refs;
 mod graft;
 mod kept;

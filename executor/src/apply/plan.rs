@@ -8,6 +8,7 @@ use previewexec_preview::stage::files::Properties;
 use serde::{Deserialize, Serialize};
 
 use super::baseline::Relinks;
+use super::git_locks::GitLocks;
 use super::graft::Grafting;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -29,6 +30,7 @@ pub struct Plan {
     /// Known once all steps have been taken.
     pub grafting: Grafting,
     pub relinks: Relinks,
+    pub git_locks: GitLocks,
     /// The size of what is replaced.
     pub bytes: u64,
 }
@@ -179,6 +181,7 @@ impl Plan {
             grafts: Vec::new(),
             grafting: Grafting::default(),
             relinks: Relinks::new(),
+            git_locks: GitLocks::default(),
             bytes: 0,
         }
     }

@@ -87,6 +87,12 @@ impl Store {
         fs::rename(self.journal(), &path).at("write the undo record", &path)
     }
 
+    /// The caller holds the store's lock and has recovered, so a journal that exists is its own.
+    pub(super) fn open_journal(&self) -> Result<File, PathError> {
+        let journal = self.journal();
+        File::options().append(true).create(true).open(&journal).at("write the journal", &journal)
+    }
+
     pub(super) fn close_journal(&self) -> Result<(), PathError> {
         let journal = self.journal();
         fs::remove_file(&journal).at("remove the journal", &journal)

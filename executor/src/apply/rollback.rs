@@ -120,6 +120,7 @@ impl Rollback<'_> {
                 left.push(path);
             }
         }
+        self.plan.git_locks.release().at("release git's locks in", &self.plan.workspace)?;
         // Before the first swap, nothing can have been left but temporary names.
         left.retain(|_| self.plan.phase == Phase::Swapping);
         Ok(left)

@@ -12,18 +12,23 @@ use nix::libc;
 use previewexec_preview::stage::files::At;
 use previewexec_preview::stage::{Changes, PathError, TRASH};
 
-use super::baseline::{Baseline, Restored};
-use super::git_index::HeldIndexes;
+use super::baseline::{Baseline, recall_restored};
+use super::format::write_frame;
+use super::git_index::{HeldIndexes, is_in_git_directory};
+use super::git_locks::GitLocks;
 use super::meter::Meter;
 use super::places::Places;
-use super::plan::Step;
-use super::planner::plan;
+use super::plan::{Plan, Step};
+use super::planner::{Planned, plan};
 use super::prepare::{prepare, unlink_leftovers};
 use super::survey::shorten;
 use super::transaction::Transaction;
 use super::{Landing, Options};
 use crate::Result;
 use crate::state::{Area, State};
+
+/// A `git gc` may prune something between the check and a step. The next plan allows for that.
+const ATTEMPTS: u32 = 3;
 
 /// The stages, the journal and the undo records of one state directory.
 #[derive(Clone, Debug)]
@@ -164,12 +169,16 @@ impl Claim {
 
     /// Lands the changes, unless someone else's are in the way.
     pub fn apply(&self, changes: &Changes, options: Options) -> Result<Landing> {
-        let started = changes.started();
-        let index = &|path: &Path| self.indexes.digest(path, started);
-        self.land(changes, options, &Baseline::new(&self.store, started, index, Restored::new()))
+        self.land(changes, options, &|path| self.indexes.digest(path, changes.started()))
     }
 
-    pub(super) fn land(&self, changes: &Changes, options: Options, baseline: &Baseline) -> Result<Landing> {
+    /// `index` gives the digest that a git index had when the run began.
+    pub(super) fn land(
+        &self,
+        changes: &Changes,
+        options: Options,
+        index: &dyn Fn(&Path) -> Option<u64>,
+    ) -> Result<Landing> {
         let store = &self.store;
         if !changes.roots().any(|root| changes[root].has_changes) {
             store.discard(changes.directory());
@@ -178,21 +187,61 @@ impl Claim {
         let _applying = self.locks.applying()?;
         store.recover_while_locked()?;
 
-        let meter = &mut Meter::new(options.progress);
-        let mut planned = plan(&self.id, changes, options, baseline, meter)?;
-        if !planned.conflicts.is_empty() {
-            return Ok(Landing::Conflicts(planned.conflicts));
+        let (meter, git_locks) = (&mut Meter::new(options.progress), GitLocks::needed_by(changes));
+        let mut attempts = 1..ATTEMPTS;
+        loop {
+            let baseline =
+                &Baseline::new(store, changes.started(), index, recall_restored(changes.directory()));
+            let (mut planned, amendments) = self.under_git_locks(changes, &git_locks, options, || {
+                let mut planned = plan(&self.id, changes, options, baseline, meter)?;
+                let is_clear = planned.conflicts.is_empty();
+                let amendments = if is_clear { prepare(changes, &mut planned, options)? } else { Vec::new() };
+                Ok((planned, amendments))
+            })?;
+            if !planned.conflicts.is_empty() {
+                return Ok(Landing::Conflicts(planned.conflicts));
+            }
+            let (plan, notices) = (&mut planned.plan, &mut planned.notices);
+            match (Transaction { store, plan, notices, meter, places: Places::default() }).run(&amendments)? {
+                Some(race) if is_in_git_directory(&race.path) && attempts.next().is_some() => continue,
+                Some(race) => return Ok(Landing::Conflicts(vec![race])),
+                None => unlink_leftovers(changes),
+            }
+            if !planned.plan.steps.iter().any(Step::displaces) && !store.journal().exists() {
+                store.discard(changes.directory());
+            }
+            return Ok(Landing::Applied { distortions: planned.notices.into_distortions() });
         }
-        let amendments = prepare(changes, &mut planned, options)?;
-        let (plan, notices) = (&mut planned.plan, &mut planned.notices);
-        let transaction = Transaction { store, plan, notices, meter, places: Places::default() };
-        if let Some(conflict) = transaction.run(&amendments)? {
-            return Ok(Landing::Conflicts(vec![conflict]));
+    }
+
+    /// The locks pass to the plan, unless it cannot be carried out.
+    fn under_git_locks<T>(
+        &self,
+        changes: &Changes,
+        locks: &GitLocks,
+        options: Options,
+        plan: impl FnOnce() -> Result<(Planned, T)>,
+    ) -> Result<(Planned, T)> {
+        if locks.is_empty() {
+            return plan();
         }
-        unlink_leftovers(changes);
-        if !planned.plan.steps.iter().any(Step::displaces) && !store.journal().exists() {
-            store.discard(changes.directory());
+        let mut locking = Plan::new(
+            &self.id,
+            Some(options.agent),
+            options.workspace.to_owned(),
+            changes.directory().to_owned(),
+        );
+        locking.git_locks = locks.clone();
+        let recorded =
+            write_frame(&self.store.open_journal()?, &locking).at("write the journal", &self.store.journal());
+        let mut result = recorded.map_err(Into::into).and_then(|()| {
+            locks.take(changes);
+            plan()
+        });
+        match &mut result {
+            Ok((planned, _)) if planned.conflicts.is_empty() => planned.plan.git_locks = locking.git_locks,
+            _ => drop(self.store.roll_back(&locking, Places::default(), false)?),
         }
-        Ok(Landing::Applied { distortions: planned.notices.into_distortions() })
+        result
     }
 }

@@ -47,13 +47,16 @@ impl Transaction<'_, '_> {
     pub fn run(mut self, amendments: &[Amendment]) -> Result<Option<Conflict>> {
         // Times that are no effect need neither a journal nor an undo.
         let is_trivial = |step: &Step| matches!(&step.action, Action::Set(set) if step.is_minor && set.new.is_only_times());
-        if self.plan.undoes.is_none() && self.plan.steps.iter().all(is_trivial) {
+        if self.plan.undoes.is_none()
+            && self.plan.git_locks.is_empty()
+            && self.plan.steps.iter().all(is_trivial)
+        {
             (0..self.plan.steps.len()).for_each(|step| drop(self.take(step)));
             return Ok(None);
         }
 
         let path = self.store.journal();
-        let journal = File::create_new(&path).at("write the journal", &path)?;
+        let journal = self.store.open_journal()?;
         let Err(failure) = self.commit(&journal, &path, amendments) else { return Ok(None) };
         let rolled_back = self.store.roll_back(self.plan, self.places, false);
         if !matches!(rolled_back, Ok(None)) {
@@ -98,7 +101,8 @@ impl Transaction<'_, '_> {
         }
 
         let was_overwritten = self.plan.steps.iter().any(|step| matches!(step.action, Action::Overwrite(_)));
-        if !(has_far_steps || was_overwritten || self.plan.undoes.is_some() || !self.plan.grafts.is_empty()) {
+        let has_leftovers = has_far_steps || self.plan.undoes.is_some() || !self.plan.git_locks.is_empty();
+        if !(has_leftovers || was_overwritten || !self.plan.grafts.is_empty()) {
             // The rename commits.
             return Ok(self.store.file_record(self.plan)?);
         }
@@ -297,8 +301,9 @@ impl Transaction<'_, '_> {
     }
 }
 
-/// Removes the old entries that far steps left beside their targets.
+/// Removes git's locks, and the old entries that far steps left beside their targets.
 pub fn remove_temporaries(plan: &Plan, places: &mut Places) -> Result<(), PathError> {
+    plan.git_locks.release().at("release git's locks in", &plan.workspace)?;
     let mut disturbed = std::collections::HashSet::new();
     for (index, step) in plan.steps.iter().enumerate() {
         match &step.action {

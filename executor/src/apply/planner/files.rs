@@ -12,13 +12,10 @@ use rustix::process::{getegid, getgroups};
 use super::{Parent, Planner};
 use crate::apply::conflict::{Reason, are_identical, examine_tree, is_held};
 use crate::apply::git_index::{self, is_fan_directory, is_in_git_directory, is_loose_object};
-use crate::apply::git_refs;
 use crate::apply::places::{is_near, is_own};
 use crate::apply::plan::{Action, Overwrite, Set, Source, Step, Swap};
 use crate::apply::survey::mark;
-
-/// An editor's `git status` holds the index's lock for a moment.
-const GIT_LOCK_PATIENCE: Duration = Duration::from_secs(1);
+use crate::apply::{git_locks, git_refs};
 
 /// How a git index that both sides rewrote is settled.
 enum Winner {
@@ -56,7 +53,7 @@ impl Planner<'_, '_> {
             Some(FileType::Directory) => {
                 is_fan_directory(&self.path) && changes[id].children.clone().any(lands)
             }
-            _ if git_index::is_of_pack(&self.path) => {
+            _ if git_index::is_among_packs(&self.path) => {
                 let part = |extension| changes.find(&self.path.with_extension(extension));
                 lands(id) && ["pack", "idx"].into_iter().all(|extension| part(extension).is_some_and(lands))
             }
@@ -170,11 +167,11 @@ impl Planner<'_, '_> {
         lock.push(".lock");
         let is_ours_to_remove =
             self.changes.child(parent.id, &lock).is_some_and(|lock| self.changes[lock].before.is_some());
-        Ok(!is_ours_to_remove && parent.host.status_of(&lock).is_ok_and(|found| found.is_some()))
+        Ok(!is_ours_to_remove && parent.host.entry(&lock).is_ok_and(|found| !git_locks::is_ours(&found)))
     }
 
     fn wait_for_git(&mut self, id: EntryId, parent: &Parent) -> io::Result<()> {
-        let deadline = Instant::now() + GIT_LOCK_PATIENCE;
+        let deadline = Instant::now() + git_locks::PATIENCE;
         while self.is_locked_by_git(id, parent)? {
             if Instant::now() > deadline || !self.conflicts.0.is_empty() {
                 self.conflict(Reason::Locked);
