@@ -120,6 +120,10 @@ fn break_every_step(disk: Disk, fault: &str) {
     }
     seesaw.carry_out(&["approve", &id]);
     for step in &backward {
+        if step.0 == "utimensat" {
+            seesaw.carry_out(&["undo"]);
+            seesaw.carry_out(&["approve", &seesaw.request(LINE)]);
+        }
         let (run, is_new) = seesaw.break_off(&["undo"], step, fault);
         assert!(run.code == 137 || is_new != (run.code == 0), "{step:?} left new={is_new}: {run}");
         if !is_new {
