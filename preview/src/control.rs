@@ -1,6 +1,7 @@
 //! A handle on a running command, for other threads.
 
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
@@ -8,6 +9,9 @@ use crate::sandbox::Sandbox;
 use crate::sandbox::channel::Whom;
 use crate::stage::Stage;
 use crate::{Ending, locked};
+
+/// A sandbox has the host's mounts as they were at its launch.
+const SPARE_KEEPS_FOR: Duration = Duration::from_millis(100);
 
 /// Ends or pauses a run. Clones share the run, and one handle can serve several runs in a row.
 ///
@@ -23,6 +27,7 @@ struct State {
     /// Why the current run was cut short.
     cut_short: Option<Ending>,
     finished: Vec<Arc<Sandbox>>,
+    spare: Option<(Sandbox, Instant)>,
 }
 
 #[derive(Debug)]
@@ -33,6 +38,18 @@ struct Running {
 }
 
 impl Control {
+    /// Starts building the first run's sandbox, while the caller works out its [`Spec`](crate::Spec). Only for
+    /// a process that ends with its call.
+    pub fn get_ready(&self) {
+        // The run meets the same failure, and reports it.
+        locked(&self.0).spare = Sandbox::launch(true).ok().map(|sandbox| (sandbox, Instant::now()));
+    }
+
+    pub(crate) fn take_spare(&self) -> Option<Sandbox> {
+        let (sandbox, launched) = locked(&self.0).spare.take()?;
+        (launched.elapsed() < SPARE_KEEPS_FOR).then_some(sandbox)
+    }
+
     /// Kills the command, which ends as [`Ending::Ended`]. If it has not started yet, it never does.
     pub fn end(&self) {
         locked(&self.0).is_ended = true;

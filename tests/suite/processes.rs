@@ -54,6 +54,17 @@ fn nothing_outlives_a_sigkill_and_nothing_lands() {
 }
 
 #[test]
+fn nothing_outlives_a_sigkill_before_the_command_starts() {
+    let fixture = Fixture::new();
+    fixture.setup("mkfifo ../never-written");
+    let running = fixture.shell("touch made").flags(["--policy", "../never-written"]).spawn();
+    wait_until("the sandbox's two processes", || survivors(&fixture).len() == 3);
+    running.signal(Signal::KILL);
+    wait_until("every process to go", || survivors(&fixture).is_empty());
+    running.finish().assert_code(137);
+}
+
+#[test]
 fn orphans_are_reaped_while_the_command_runs() {
     let line = "pid=$(sh -c 'true & echo $!'); while [ -e /proc/$pid ]; do sleep 0.01; done";
     Fixture::new().sh(line).assert_applied();

@@ -17,12 +17,16 @@ use super::program::Reach;
 use super::sandbox::{Finished, Pass, Sandbox, null_device};
 use super::settle::Run;
 use super::{Call, Outcome};
+use crate::context::is_inside_sandbox;
 use crate::error::OrCannot;
 use crate::report::Route;
 use crate::{Context, Error, Report, Result, text};
 
 pub(super) fn run(mut call: Call) -> Outcome {
     let started = Instant::now();
+    if call.is_wrapper && !is_inside_sandbox() {
+        call.cancel.control().get_ready();
+    }
     let agent = call.options.agent.as_deref().unwrap_or(crate::context::DEFAULT_AGENT);
     let mut report = Report::new(agent, &call.program.argv(None));
     let prepared = prepare(&mut call, &mut report, started);

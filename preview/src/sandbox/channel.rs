@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
@@ -19,9 +19,28 @@ use crate::{EndedProcess, Exit, SetupError, Step};
 /// In one message: the first two overlays, `/dev` and `/proc`.
 const MOST_DESCRIPTORS: usize = 4;
 
+/// What the command's process is to become. It comes with the standard streams that are given.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Command {
+    pub argv: Vec<OsString>,
+    pub env: Vec<(OsString, OsString)>,
+    pub cwd: OsString,
+    pub transparent: bool,
+    pub given_streams: [bool; 3],
+    /// See [`Passed`](super::passed::Passed).
+    pub outputs: Vec<RawFd>,
+    pub exposes_host: bool,
+    pub landlock_abi: u32,
+    /// The fields of each of seccomp's instructions.
+    pub filter: Vec<(u16, u8, u8, u32)>,
+}
+
 /// The mounts to make before the command starts.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Arrangement {
+    /// The directory that holds the stage.
+    pub stages: Option<OsString>,
+    pub dev: super::dev::Additions,
     pub overlays: Vec<Overlay>,
     pub covers: Vec<CoverMount>,
 }

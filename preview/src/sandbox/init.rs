@@ -8,20 +8,19 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::sched::CloneFlags;
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 use rustix::event::{PollFd, PollFlags};
 use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType};
 use rustix::process::WaitOptions;
 
-use super::channel::{Answer, Arrangement, Channel, Event, Overlay, Request, Whom};
+use super::channel::{Answer, Channel, Event, Overlay, Request, Whom};
+use super::command;
 use super::mounts::Mounts;
-use super::passed::Passed;
-use super::{command, dev};
 use crate::observed::During;
 use crate::view::tree::Tree;
-use crate::{EndedProcess, Exit, SetupError, Spec, Step, sys};
+use crate::{EndedProcess, Exit, SetupError, Step, sys};
 
 /// Time for what outlives the command by a moment, such as the `tee` in `> >(tee log)`, to finish.
 const STRAGGLER_GRACE: Duration = Duration::from_millis(100);
@@ -29,12 +28,14 @@ const MOST_NAMED_PROCESSES: usize = 50;
 const EVERYONE: Pid = Pid::from_raw(-1);
 
 pub(super) struct Start<'a> {
-    pub spec: &'a Spec,
-    pub passed: &'a Passed,
-    pub stage: Option<&'a Path>,
-    pub signal_mask: SigSet,
+    /// The command may be passed more than the standard streams.
+    pub is_transparent: bool,
+    /// The supervisor's end of `requests`.
+    pub requester: &'a Channel,
     pub requests: &'a Channel,
     pub events: &'a Channel,
+    pub to_command: &'a Channel,
+    pub command_inbox: &'a Channel,
 }
 
 pub(super) fn main(start: &Start<'_>) -> i32 {
@@ -44,27 +45,33 @@ pub(super) fn main(start: &Start<'_>) -> i32 {
     1
 }
 
-fn run(start @ &Start { spec, stage, requests, events, .. }: &Start<'_>) -> Result<(), SetupError> {
-    SigSet::all().thread_block().during(Step::Supervise)?;
+fn run(
+    start @ &Start { requests, events, to_command, command_inbox, .. }: &Start<'_>,
+) -> Result<(), SetupError> {
+    // Init learns of a supervisor's death by its end closing, so no process in here may hold one.
+    let mut channels =
+        [command_inbox, requests, events, to_command].map(|channel| channel.as_fd().as_raw_fd());
+    if start.is_transparent {
+        sys::process::close_parents(start.requester.as_fd())
+    } else {
+        sys::process::close_all_except(&mut [&[0, 1, 2], &channels[..]].concat())
+    }
+    .during(Step::Supervise)?;
+    let callers_mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK).during(Step::Supervise)?;
     sys::process::restore_default_action(Signal::SIGCHLD).during(Step::Supervise)?;
-    let (to_command, from_init) = Channel::pair().during(Step::Supervise)?;
+    let become_command = || command::main(command_inbox, events, callers_mask);
     let command =
-        sys::process::spawn_from_only_thread(CloneFlags::empty(), || command::main(start, &from_init))
-            .during(Step::Namespaces)?;
-    let terminal = dev::terminal_of(spec);
-    // The caller waits for its pipes to close, and the supervisor's end must be the only one.
-    let mut kept = [requests, events, &to_command].map(|channel| channel.as_fd().as_raw_fd());
-    std::mem::forget(from_init);
-    sys::process::close_all_except(&mut kept).during(Step::Supervise)?;
+        sys::process::spawn_from_only_thread(CloneFlags::empty(), become_command).during(Step::Namespaces)?;
+    // The caller waits for its pipes to close.
+    sys::process::close_all_except(&mut channels[1..]).during(Step::Supervise)?;
 
     // No file can be made until the ids are mapped.
     requests.receive::<()>().during(Step::Supervise)?;
-    let mut mounts = Mounts::seal_host(spec, stage.and_then(Path::parent), terminal.as_deref())?;
-    let (Arrangement { overlays, covers }, _) = requests.receive().during(Step::Supervise)?;
-    overlays.iter().try_for_each(|overlay| mounts.overlay(overlay))?;
-    covers.iter().try_for_each(|cover| mounts.cover(cover))?;
+    let mut mounts = Mounts::seal_host()?;
+    let (arrangement, _) = requests.receive().during(Step::Supervise)?;
+    mounts.arrange(&arrangement)?;
     // Landlock's rules on directories that an overlay then covered would grant nothing.
-    send_writable(&to_command, &overlays).during(Step::Landlock)?;
+    send_writable(to_command, &arrangement.overlays).during(Step::Landlock)?;
 
     let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
     let signals = SignalFd::with_flags(&SigSet::all(), flags).during(Step::Supervise)?;
@@ -79,7 +86,7 @@ fn run(start @ &Start { spec, stage, requests, events, .. }: &Start<'_>) -> Resu
     while let Ok((request, fds)) = requests.receive() {
         init.answer(request, fds.first()).during(Step::Supervise)?;
     }
-    if stage.is_some() {
+    if arrangement.stages.is_some() {
         init.mounts.clear_up();
     }
     Ok(())

@@ -12,12 +12,11 @@ pub(crate) mod passed;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use nix::sched::CloneFlags;
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::Signal;
 use rustix::process::{Pid, PidfdFlags, WaitId, WaitIdOptions};
 
 use self::channel::{Answer, Arrangement, Channel, Request, Whom};
@@ -31,29 +30,27 @@ use crate::{SetupError, Spec, Step, locked, sys};
 pub(crate) struct Sandbox {
     pub init: Pid,
     pub events: Channel,
+    pub ids: Ids,
     process: Arc<OwnedFd>,
     /// This process ends with the call, and leaves init to be reaped by another.
     is_transparent: bool,
     requests: Mutex<Channel>,
+    to_command: Channel,
 }
 
 impl Sandbox {
-    /// Starts building the sandbox. The command waits for [`Self::arrange`].
-    pub(crate) fn launch(
-        spec: &Spec,
-        passed: &Passed,
-        stage: Option<&Path>,
-        signal_mask: SigSet,
-    ) -> Result<(Self, Ids), SetupError> {
+    /// Starts on what every sandbox has. The command waits for [`Self::describe`] and then [`Self::arrange`].
+    pub(crate) fn launch(is_transparent: bool) -> Result<Self, SetupError> {
         let (requests, inner_requests) = Channel::pair().during(Step::Supervise)?;
         let (events, inner_events) = Channel::pair().during(Step::Supervise)?;
+        let (to_command, command_inbox) = Channel::pair().during(Step::Supervise)?;
         let start = init::Start {
-            spec,
-            passed,
-            stage,
-            signal_mask,
+            is_transparent,
+            requester: &requests,
             requests: &inner_requests,
             events: &inner_events,
+            to_command: &to_command,
+            command_inbox: &command_inbox,
         };
         let namespaces = CloneFlags::CLONE_NEWUSER
             | CloneFlags::CLONE_NEWNS
@@ -64,16 +61,19 @@ impl Sandbox {
         // A new process may be queued behind its parent, and the longest steps are in init's child.
         std::thread::yield_now();
         let process = rustix::process::pidfd_open(init, PidfdFlags::empty()).during(Step::Supervise)?;
-        let sandbox = Self {
-            init,
-            events,
-            process: Arc::new(process),
-            is_transparent: spec.transparent,
-            requests: Mutex::new(requests),
-        };
-        let ids = Ids::map_into(init).during(Step::IdMap).inspect_err(|_| sandbox.kill())?;
+        let ids = Ids::map_into(init).during(Step::IdMap).inspect_err(|_| {
+            kill(&process);
+            reap(&process);
+        })?;
+        let (process, requests) = (Arc::new(process), Mutex::new(requests));
+        let sandbox = Self { init, events, ids, process, is_transparent, requests, to_command };
         sandbox.tell(&());
-        Ok((sandbox, ids))
+        Ok(sandbox)
+    }
+
+    pub(crate) fn describe(&self, spec: &Spec, passed: &Passed) -> Result<(), SetupError> {
+        let streams: Vec<_> = spec.stdio.iter().flatten().map(AsFd::as_fd).collect();
+        self.to_command.send(&command::describe(spec, passed)?, &streams).during(Step::Supervise)
     }
 
     pub(crate) fn arrange(&self, arrangement: &Arrangement) {
@@ -107,7 +107,7 @@ impl Sandbox {
 
     /// The kernel takes every other process down with init.
     pub(crate) fn kill(&self) {
-        let _ = rustix::process::pidfd_send_signal(&self.process, rustix::process::Signal::KILL);
+        kill(&self.process);
     }
 
     /// Returns once init is gone, which is after every other process and the mounts.
@@ -140,6 +140,10 @@ fn orphans_are_reaped() -> bool {
         ["systemd", "init", "tini", "docker-init", "dumb-init", "catatonit", "s6-svscan"];
     rustix::fs::stat(c"/proc/self/ns/pid").is_ok_and(|namespace| namespace.st_ino == HOST)
         || std::fs::read_to_string("/proc/1/comm").is_ok_and(|name| REAPERS.contains(&name.trim_end()))
+}
+
+fn kill(process: &OwnedFd) {
+    let _ = rustix::process::pidfd_send_signal(process, rustix::process::Signal::KILL);
 }
 
 fn reap(process: &OwnedFd) {

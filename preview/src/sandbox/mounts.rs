@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::mount::{FsPickFlags, MountFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags};
 
-use super::channel::{CoverMount, Overlay, Shown};
+use super::channel::{Arrangement, CoverMount, Overlay, Shown};
 use super::dev::{self, OWN_DIRECTORY};
 use crate::observed::During;
 use crate::sys::mount::{Attributes, change_tree};
-use crate::{SetupError, Spec, Step};
+use crate::{SetupError, Step};
 
 /// A hidden file is covered by a link to this, which nobody can create.
 pub(crate) const NOWHERE: &str = "/proc/hidden-by-previewexec";
@@ -30,22 +30,21 @@ pub(super) struct Mounts {
 
 impl Mounts {
     /// Makes everything read-only, with a private `/dev` and `/proc`.
-    pub(super) fn seal_host(
-        spec: &Spec,
-        stages: Option<&Path>,
-        terminal: Option<&Path>,
-    ) -> Result<Self, SetupError> {
-        let writable = stages.map(|path| copy_of(path).during_on(Step::Stage, path)).transpose()?;
+    pub(super) fn seal_host() -> Result<Self, SetupError> {
         let sealed = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NODEV | libc::MOUNT_ATTR_NOSUID;
         change_tree(CWD, c"/", Attributes { set: sealed, clear: 0, private: true }).during(Step::ReadOnly)?;
-        if let Some((mount, path)) = writable.as_ref().zip(stages) {
-            // An overlay takes its layers only from mounts that are attached.
-            attach(mount, path).during_on(Step::Stage, path)?;
-        }
-        dev::mount(spec, terminal).during(Step::Dev)?;
+        dev::mount().during(Step::Dev)?;
         mount_proc().during(Step::Proc)?;
-        writable.map(rustix::process::fchdir).transpose().during(Step::Stage)?;
         Ok(Self { covers: 0, scaffolding: Vec::new() })
+    }
+
+    pub(super) fn arrange(&mut self, arrangement: &Arrangement) -> Result<(), SetupError> {
+        let stages = arrangement.stages.as_deref().map(Path::new);
+        let writable = stages.map(|path| unseal(path).during_on(Step::Stage, path)).transpose()?;
+        arrangement.dev.mount().during(Step::Dev)?;
+        writable.map(rustix::process::fchdir).transpose().during(Step::Stage)?;
+        arrangement.overlays.iter().try_for_each(|overlay| self.overlay(overlay))?;
+        arrangement.covers.iter().try_for_each(|cover| self.cover(cover))
     }
 
     pub(super) fn overlay(&mut self, overlay: &Overlay) -> Result<(), SetupError> {
@@ -86,6 +85,15 @@ impl Mounts {
             .and_then(rustix::mount::fsconfig_reconfigure)
             .during_on(Step::Overlay, root)
     }
+}
+
+/// Mounts a writable copy of a directory over it, since an overlay takes its layers only from attached mounts.
+fn unseal(directory: &Path) -> io::Result<OwnedFd> {
+    // The host's `/dev` is the working directory.
+    let directory = directory.strip_prefix("/dev").unwrap_or(directory);
+    let copy = copy_of(directory)?;
+    change_tree(copy.as_fd(), c"", Attributes { clear: libc::MOUNT_ATTR_RDONLY, ..Attributes::default() })?;
+    attach(&copy, directory).map(|()| copy)
 }
 
 fn mount_proc() -> io::Result<()> {

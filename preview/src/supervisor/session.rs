@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::Signal;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::Supervisor;
@@ -34,15 +34,16 @@ pub(crate) fn run(spec: &Spec, gate: Arc<dyn Gate>, control: &Control) -> Result
         .transpose()?;
     let stage = Stage { directory: directory.map(Path::to_owned).unwrap_or_default(), ..Stage::default() };
     let stage = Arc::new(Mutex::new(stage));
+    // First, as the command gets the signal mask that the sandbox is launched with.
+    let sandbox = Arc::new(control.take_spare().map_or_else(|| Sandbox::launch(spec.transparent), Ok)?);
     let signals = spec.transparent.then(Signals::take).transpose().during(Step::Supervise)?;
-    let signal_mask = signals.as_ref().map_or(SigSet::empty(), |signals| signals.former_mask);
     let passed = Passed::survey(spec);
-    let (sandbox, ids) = Sandbox::launch(spec, &passed, directory, signal_mask)?;
-    let sandbox = Arc::new(sandbox);
     control.attach(Arc::clone(&sandbox), directory.map(|_| Arc::clone(&stage)));
 
     let record = Record::new(spec.limits.effects, control.clone());
-    let arranged = View::arrange(spec, &*gate, Arc::clone(&sandbox), ids, Arc::clone(&stage));
+    let arranged = sandbox
+        .describe(spec, &passed)
+        .and_then(|()| View::arrange(spec, &*gate, Arc::clone(&sandbox), Arc::clone(&stage)));
     let outcome = arranged.map_err(|error| root_cause(&sandbox, error)).and_then(|view| {
         let (listener, inner_sockets) = await_confinement(&sandbox)?;
         let mut supervisor = Supervisor {

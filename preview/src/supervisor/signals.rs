@@ -22,7 +22,7 @@ const FORWARDED: [Signal; 10] = [
 
 /// Takes this process's signals for as long as it lives.
 pub(super) struct Signals {
-    pub former_mask: SigSet,
+    former_mask: SigSet,
     fd: SignalFd,
     /// The terminal, if this process's group has it.
     foreground: Option<File>,

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString};
 use std::io::{self, Read, Write};
-use std::os::fd::{BorrowedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use nix::sched::CloneFlags;
@@ -102,6 +102,11 @@ pub(crate) fn close_all_except(kept: &mut [RawFd]) -> io::Result<()> {
         first = fd as u32 + 1;
     }
     close_range(first, u32::MAX, 0)
+}
+
+/// Under the same condition as [`close_all_except`].
+pub(crate) fn close_parents(fd: BorrowedFd<'_>) -> io::Result<()> {
+    close_range(fd.as_raw_fd() as u32, fd.as_raw_fd() as u32, 0)
 }
 
 pub(crate) fn close_on_exec_beyond_stdio() -> io::Result<()> {

@@ -22,9 +22,9 @@ use self::layers::Layer;
 use self::mountinfo::MountPoints;
 use self::tree::Tree;
 use crate::observed::During;
-use crate::sandbox::Sandbox;
 use crate::sandbox::channel::{Arrangement, Request};
 use crate::sandbox::ids::Ids;
+use crate::sandbox::{Sandbox, dev};
 use crate::stage::Stage;
 use crate::{Gate, QuickSet, Route, SetupError, Spec, Step, locked};
 
@@ -54,28 +54,28 @@ impl View {
         spec: &Spec,
         gate: &dyn Gate,
         sandbox: Arc<Sandbox>,
-        ids: Ids,
         stage: Arc<Mutex<Stage>>,
     ) -> Result<Self, SetupError> {
         let mut view = Self {
             tree: Tree::seen_by(sandbox.init).during(Step::Supervise)?,
-            ids,
+            ids: sandbox.ids.clone(),
             covers: Covers::default(),
             stage,
             sandbox,
             mount_points: None,
-            shared_memory: crate::sandbox::dev::shared_memory_in_use(spec),
+            shared_memory: dev::shared_memory_in_use(spec),
             layers: Vec::new(),
             layers_made: 0,
             is_remounted: false,
             new_directories: QuickSet::default(),
         };
-        let mut arrangement = Arrangement::default();
+        let mut arrangement = Arrangement { dev: dev::Additions::of(spec), ..Arrangement::default() };
         if spec.route == Route::Preview {
             let directory = locked(&view.stage).directory.clone();
             let started = stage_directory::create(&directory).during_on(Step::Stage, &directory)?;
             locked(&view.stage).started = started;
             view.mount_points = Some(MountPoints::read().during(Step::Stage)?);
+            arrangement.stages = Some(parent_of(&directory).into());
             arrangement.overlays = view.plan_first_layers(spec)?;
         }
         arrangement.covers = view.covers.plan(spec, gate);
