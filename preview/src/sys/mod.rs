@@ -1,6 +1,7 @@
 //! Safe wrappers for the system calls that no crate covers.
 #![allow(unsafe_code)]
 
+pub(crate) mod attributes;
 pub(crate) mod generation;
 pub(crate) mod landlock;
 pub(crate) mod lease;

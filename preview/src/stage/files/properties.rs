@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io;
+use std::os::fd::AsFd;
 use std::path::Path;
 
 use previewexec_policy::effect::FileType;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Handle, Status};
 use crate::stage::Timestamp;
+use crate::sys::attributes::surely_has_none;
 use crate::sys::owner::as_owner;
 
 const OVERLAY_PREFIX: &[u8] = b"user.overlay.";
@@ -129,9 +131,9 @@ impl Handle {
         }
     }
 
-    /// Whether a child surely has no attributes. That takes one call, where reading them takes three.
+    /// Whether a child surely has no attributes. That is quicker to ask than what they are.
     pub fn child_lacks_attributes(&self, name: &OsStr) -> bool {
-        lacks_attributes(&Path::new(&self.proc_path()).join(name))
+        surely_has_none(self.as_fd(), name) || lacks_attributes(&Path::new(&self.proc_path()).join(name))
     }
 
     /// Whether the entry's file system has such attributes, as tmpfs lacks the user's before Linux 6.6.
