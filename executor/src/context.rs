@@ -15,8 +15,6 @@ use crate::fleet::Fleet;
 use crate::state::State;
 use crate::text;
 
-/// The agent when none is named.
-pub const DEFAULT_AGENT: &str = MAIN_AGENT;
 /// Holds a lease's handle, in place of `--lease`. It never reaches the command.
 pub const LEASE_VARIABLE: &str = "PREVIEWEXEC_LEASE";
 
@@ -45,7 +43,7 @@ pub struct Options {
 /// The established caller.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Caller {
-    /// A person, whose own commands run as [`DEFAULT_AGENT`]. Never inside a sandbox.
+    /// A person, whose own commands run as the agent `main`. Never inside a sandbox.
     Person {
         /// What the ledger records.
         name: String,
@@ -71,16 +69,13 @@ impl Caller {
         Ok(match Self::named(&options)? {
             Some(caller) => caller,
             None if options.at_terminal => Self::at_terminal(env),
-            None => Self::Agent { name: DEFAULT_AGENT.to_owned() },
+            None => Self::Agent { name: MAIN_AGENT.to_owned() },
         })
     }
 
     /// The person at the terminal, by their login name.
     pub(crate) fn at_terminal(env: &[(OsString, OsString)]) -> Self {
-        let by_number = || format!("user {}", rustix::process::getuid().as_raw());
-        Self::Person {
-            name: filled(env, "USER").or_else(|| filled(env, "LOGNAME")).unwrap_or_else(by_number),
-        }
+        Self::Person { name: login_name(env) }
     }
 
     fn named(options: &Options) -> Result<Option<Self>> {
@@ -111,9 +106,9 @@ pub struct Context {
     /// `--policy`, made absolute.
     pub policy_file: Option<PathBuf>,
     /// The policy and the places that it speaks of, as they were when the context was opened.
-    pub config: Config,
+    pub(crate) config: Config,
     /// The state directory.
-    pub state: State,
+    pub(crate) state: State,
     /// Who is calling.
     pub caller: Caller,
     /// The id of the run whose sandbox the caller is inside. That sandbox established `caller`.
@@ -208,6 +203,12 @@ pub fn is_inside_sandbox() -> bool {
 
 pub(crate) fn lookup<'a>(env: &'a [(OsString, OsString)], name: &str) -> Option<&'a OsStr> {
     env.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_os_str())
+}
+
+/// What the ledger calls the person who started this process.
+pub(crate) fn login_name(env: &[(OsString, OsString)]) -> String {
+    let by_number = || format!("user {}", rustix::process::getuid().as_raw());
+    filled(env, "USER").or_else(|| filled(env, "LOGNAME")).unwrap_or_else(by_number)
 }
 
 fn filled(env: &[(OsString, OsString)], name: &str) -> Option<String> {

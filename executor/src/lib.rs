@@ -5,13 +5,13 @@
 //! escalated, [`check`] asks the policy about one act, and [`fleet`] has leases, messages and notes.
 #![forbid(unsafe_code)]
 
-pub mod apply;
+mod apply;
 #[doc(hidden)]
 pub mod cli;
-pub mod config;
-pub mod context;
+mod config;
+mod context;
 mod doctor;
-pub mod error;
+mod error;
 pub mod fleet;
 mod harness;
 mod ledger;
@@ -19,8 +19,8 @@ mod mcp;
 mod pipeline;
 pub mod report;
 pub mod requests;
-pub mod state;
-pub mod text;
+mod state;
+mod text;
 
 pub use config::commands::check::{Answer, Question, answer as check};
 pub use context::{Caller, Context, Options};

@@ -6,9 +6,9 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-/// Not for display: see [`word`].
-pub use previewexec_policy::shell::quote;
+use previewexec_policy::shell::quote;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 /// Whether a terminal would act on this character, reorder text around it, or show nothing for it.
 fn is_active(character: char) -> bool {
@@ -104,6 +104,11 @@ pub fn clip(mut text: String, limit: usize) -> String {
 /// "1 change", "2 changes".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Reads a JSON file, which may start with a byte-order mark.
+pub fn read_json<T: DeserializeOwned>(file: &[u8]) -> serde_json::Result<T> {
+    serde_json::from_slice(file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file))
 }
 
 /// Writes one line of JSON in which no character is active in a terminal.

@@ -23,6 +23,11 @@ pub struct Places {
 }
 
 impl Places {
+    /// A path as someone typed it in `directory`, where `~` is the home directory.
+    pub fn expand(&self, path: &Path, directory: &Path) -> PathBuf {
+        path.strip_prefix("~").map_or_else(|_| directory.join(path), |rest| self.home.join(rest))
+    }
+
     pub(crate) fn in_workspace(&self, path: &Path) -> bool {
         !self.no_workspace && is_within(path, &self.workspace)
     }

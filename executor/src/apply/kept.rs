@@ -136,11 +136,6 @@ impl Kept {
         &self.changes
     }
 
-    /// What [`Claim::keep`] returned.
-    pub fn digest(&self) -> &str {
-        &self.label.digest
-    }
-
     /// An error if the staged content no longer has that digest. Unless applied, it stays kept.
     pub fn apply(self, expected: &str, options: Options) -> Result<Landing> {
         if !digest(&self.changes, true).is_ok_and(|(found, _)| found == expected) {

@@ -37,13 +37,12 @@ mod undo;
 use std::io::ErrorKind;
 use std::path::Path;
 
-pub use conflict::{Conflict, Reason};
+pub use conflict::Conflict;
 pub use diff::{FileDiff, diffs};
 pub use kept::Kept;
 pub use meter::Progress;
 use previewexec_preview::Distortion;
 use previewexec_preview::stage::PathError;
-pub use rollback::Recovered;
 pub use store::{Claim, Store};
 pub use sweep::Expired;
 pub use undo::{Undo, Undoable, Undone};

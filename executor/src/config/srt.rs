@@ -47,9 +47,8 @@ pub(super) struct Import {
 }
 
 pub(super) fn import(json: &[u8], places: &Places) -> Result<Import, String> {
-    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
     let Settings { network, filesystem, others } =
-        serde_json::from_slice(json).map_err(|error| error.to_string())?;
+        crate::text::read_json(json).map_err(|error| error.to_string())?;
     let rules =
         |list: List, patterns: Vec<String>| patterns.into_iter().map(move |pattern| Rule::new(list, pattern));
     let set = |rule: &Rule| RuleSet::new([rule], places).map_err(|bad| bad.to_string());

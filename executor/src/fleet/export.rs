@@ -6,7 +6,7 @@ use previewexec_policy::authority::{Decision, Scope};
 use serde_json::json;
 
 use super::Fleet;
-use super::decisions::Voiding;
+use super::cases::Voiding;
 use crate::error::OrCannot;
 use crate::ledger::Select;
 use crate::{Result, text};

@@ -3,6 +3,7 @@
 //! The rules are in [`previewexec_policy::authority`]. This module feeds them from the ledger and
 //! the clock, and appends what they allow.
 
+mod cases;
 pub(crate) mod cli;
 mod decisions;
 mod export;
@@ -23,11 +24,12 @@ use jiff::{SignedDuration, Timestamp};
 use previewexec_policy::authority::{Actor, Graph, Lease, Principal, Refusal};
 use previewexec_policy::{MAIN_AGENT, Permissions, Policy, lossless};
 
-pub use decisions::{Case, Status};
+pub use cases::{Case, Status};
 pub use grants::Server;
 pub use leases::{Issued, LeaseTerms, Revoked};
 pub use messages::{Dropped, Inbox, Message};
 pub use notes::Note;
+pub(crate) use receipts::RECEIPT_EFFECTS;
 pub use receipts::Receipt;
 pub use requests::Escalation;
 pub use usage::{LeaseView, Usage};

@@ -64,8 +64,7 @@ impl Fleet {
     }
 
     fn caller_may_edit(&self, script: &Path) -> bool {
-        let expanded =
-            script.strip_prefix("~").map_or(script.into(), |rest| self.policy().places().home.join(rest));
+        let expanded = self.policy().places().expand(script, Path::new(""));
         let is_writable = |path| {
             check(&self.permissions, &Write::file(path, Some(FileType::File))).decision == Decision::Allow
         };

@@ -14,7 +14,8 @@ use crate::ledger::{Record, View};
 use crate::report::{Decision, Effect, Kind};
 use crate::{Report, Result, text};
 
-const MOST_EFFECTS: usize = 100;
+/// How many effects a receipt lists.
+pub(crate) const RECEIPT_EFFECTS: usize = 100;
 /// The most words of a command that are kept, and the most characters of each.
 const MOST_WORDS: usize = 200;
 const LONGEST_WORD: usize = 4096;
@@ -74,7 +75,7 @@ impl Fleet {
             agent: report.agent.clone(),
             command: abridged(&report.command),
             workspace: report.workspace.clone(),
-            effects: notable().take(MOST_EFFECTS).map(keep).collect(),
+            effects: notable().take(RECEIPT_EFFECTS).map(keep).collect(),
             request: report.request.clone(),
             withheld: report.withheld.clone(),
             ended: abridged(&report.ended),

@@ -10,7 +10,7 @@ use previewexec_policy::authority::{Decision, GRANT_LIFETIME, Refusal};
 use previewexec_preview::locked;
 use serde::{Deserialize, Serialize};
 
-use super::decisions::Voiding;
+use super::cases::Voiding;
 use super::{Fleet, compound};
 use crate::Result;
 use crate::error::OrCannot;

@@ -52,9 +52,8 @@ pub fn foresee(context: &Context, permissions: &Permissions, access: &Access) ->
 /// The absolute paths that a harness might take a name for: some expand `~`, and some drop `link/..`
 /// before the kernel sees it.
 fn readings(context: &Context, named: &str) -> Vec<PathBuf> {
-    let in_home = Path::new(named).strip_prefix("~").ok().map(|rest| context.config.places().home.join(rest));
-    let paths = [context.cwd.join(named)].into_iter().chain(in_home);
-    let mut readings: Vec<_> = paths.flat_map(|path| [join(&context.cwd, &path), path]).collect();
+    let paths = [context.cwd.join(named), context.config.places().expand(named.as_ref(), &context.cwd)];
+    let mut readings: Vec<_> = paths.into_iter().flat_map(|path| [join(&context.cwd, &path), path]).collect();
     readings.dedup();
     readings
 }

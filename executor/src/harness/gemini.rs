@@ -121,10 +121,8 @@ impl Adapter for Gemini {
     }
 
     fn rules(&self, context: &Context) -> Result<NativeRules> {
-        let (user, home) = (user_directory(context), &context.config.places().home);
-        let locate = |path: &Path| {
-            path.strip_prefix("~").map_or(context.workspace().join(path), |rest| home.join(rest))
-        };
+        let user = user_directory(context);
+        let locate = |path: &Path| context.config.places().expand(path, context.workspace());
         let mut rules = NativeRules::default();
         let mut policies = Vec::new();
         for file in settings_files(context) {

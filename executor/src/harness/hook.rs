@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 
 use super::event::Event;
-use super::{Adapter, Harness, decide, prompted, shell, subagent};
+use super::{Adapter, Harness, decide, prompted, rewritten, subagent};
 use crate::cli::{self, Console};
 use crate::error::OrCannot;
 use crate::{Context, Error, Options, Result, exit, text};
@@ -32,7 +32,7 @@ pub fn hook(options: Options, arguments: Hook, console: &mut Console) -> Result<
     let adapter = arguments.harness.adapter();
     let options = Options { at_terminal: false, ..options };
     if !arguments.rewritten.is_empty() {
-        return shell::run(adapter, options, &arguments.rewritten, console);
+        return rewritten::run(adapter, options, &arguments.rewritten, console);
     }
     cli::exit_on_panic(BLOCK);
     let event = read_event().map_err(blocked)?;

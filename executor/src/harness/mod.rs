@@ -16,6 +16,7 @@ mod gemini;
 pub mod hook;
 pub mod install;
 mod prompted;
+mod rewritten;
 mod settings;
 mod shell;
 mod subagent;

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use super::event::{Event, Input};
 use super::{Adapter, files, subagent};
+use crate::context::login_name;
 use crate::error::OrCannot;
 use crate::fleet::Fleet;
 use crate::report::Disposition;
@@ -54,8 +55,7 @@ impl Note {
 
 /// The ledger's name for whoever answers this harness's prompts.
 pub(super) fn person(adapter: &dyn Adapter, context: &Context) -> String {
-    let user = context.var("USER").map_or("user".to_owned(), |name| text::line(text::unicode(name)));
-    format!("{user} (in {})", adapter.name())
+    format!("{} (in {})", login_name(&context.env), adapter.name())
 }
 
 /// Records the yes behind a tool call that has run, if it took one.

@@ -16,7 +16,7 @@ use schemars::{JsonSchema, Schema};
 use serde::Serialize;
 
 use crate::cli::Console;
-use crate::context::LEASE_VARIABLE;
+use crate::context::{LEASE_VARIABLE, login_name};
 use crate::error::OrCannot;
 use crate::fleet::Fleet;
 use crate::{Context, Error, Options, Result, exit};
@@ -47,7 +47,7 @@ pub fn serve(options: Options, arguments: Mcp, _: &mut Console) -> Result<u8> {
             Ok(session) => session.waiting().await.map(drop).or_cannot(|| "serve the client"),
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
             Err(reason) => Err(Error::new(format!("cannot start an MCP session: {reason}"))
-                .hint("this command is for an MCP client to start; see docs/harnesses/mcp.md")),
+                .hint("this command is for an MCP client to start: add it to the client's servers")),
         }
     })?;
     Ok(exit::SUCCESS)
@@ -76,7 +76,7 @@ impl Server {
             ..options
         };
 
-        let user = context.var("USER").map_or("someone".into(), |name| name.to_string_lossy());
+        let user = login_name(&context.env);
         let person = may_elicit.then(|| Options {
             by: Some(by.unwrap_or_else(|| format!("{user} (MCP client)"))),
             env: Some(context.env.iter().filter(|(name, _)| name != LEASE_VARIABLE).cloned().collect()),

@@ -9,10 +9,9 @@ use previewexec_preview::Attempt;
 use previewexec_preview::stage::{Changes, ScanOptions, Stage};
 
 use crate::error::OrCannot;
+use crate::fleet::RECEIPT_EFFECTS;
 use crate::{Result, report};
 
-/// How many effects a receipt lists.
-const RECEIPT_EFFECTS: usize = 100;
 /// Past this many effects, a request lets a directory stand for what lies beneath it.
 const REQUEST_EFFECTS: usize = 10_000;
 

@@ -27,7 +27,7 @@ pub(super) fn run(mut call: Call) -> Outcome {
     if call.is_wrapper && !is_inside_sandbox() {
         call.cancel.control().get_ready();
     }
-    let agent = call.options.agent.as_deref().unwrap_or(crate::context::DEFAULT_AGENT);
+    let agent = call.options.agent.as_deref().unwrap_or(previewexec_policy::MAIN_AGENT);
     let mut report = Report::new(agent, &call.program.argv(None));
     let prepared = prepare(&mut call, &mut report, started);
     let (job, captures) = match prepared {

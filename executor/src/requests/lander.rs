@@ -1,18 +1,15 @@
 //! Applies a checked stage, straight after its run or once it is approved.
 
-use std::cell::Cell;
 use std::collections::HashSet;
-use std::io::{self, IsTerminal, Write as _};
 use std::path::{Path, PathBuf};
 
 use previewexec_policy::effect::{FileType, Write};
 use previewexec_policy::{BYTECODE_DIRECTORY, Decision, List, Permissions, Rule, RuleSet, check};
 use previewexec_preview::stage::Changes;
 
-use crate::apply::{self, Claim, Kept, Landing, Progress};
+use super::with_progress_line;
+use crate::apply::{self, Claim, Kept, Landing};
 use crate::{Context, Error, Result};
-
-const CLEAR_LINE: &str = "\r\x1b[K";
 
 pub(crate) struct Lander<'a> {
     pub context: &'a Context,
@@ -110,22 +107,4 @@ pub(super) fn matcher(context: &Context, globs: &[String]) -> Result<impl Fn(&Pa
         Error::new(format!("cannot exclude: {bad}")).hint("give a glob as in the policy, such as 'docs/**'")
     })?;
     Ok(move |path: &Path| rules.matches(&Write::file(path, None)))
-}
-
-/// Gives `act` a way to show its progress on this process's terminal, and clears the line afterwards.
-pub(crate) fn with_progress_line<T>(is_shown: bool, act: impl FnOnce(&dyn Fn(Progress)) -> T) -> T {
-    let has_drawn = Cell::new(false);
-    let progress = |Progress { activity, done, total }| {
-        if is_shown && io::stderr().is_terminal() {
-            // The first line is a new one, since the command's last may be unfinished.
-            let start = if has_drawn.replace(true) { CLEAR_LINE } else { "\n" };
-            let _ = io::stderr()
-                .write_all(format!("{start}previewexec: {activity}, {done} of {total}").as_bytes());
-        }
-    };
-    let result = act(&progress);
-    if has_drawn.get() {
-        let _ = write!(io::stderr(), "{CLEAR_LINE}");
-    }
-    result
 }

@@ -2,6 +2,7 @@
 
 mod decide;
 mod lander;
+mod progress;
 mod show;
 
 use std::fs::File;
@@ -10,9 +11,10 @@ use std::path::PathBuf;
 
 pub(crate) use decide::approve_with_progress;
 pub use decide::{Approval, approve, deny};
-pub(crate) use lander::{Lander, with_progress_line};
+pub(crate) use lander::Lander;
 use previewexec_policy::authority::HUMAN;
 use previewexec_policy::lossless;
+pub(crate) use progress::with_progress_line;
 use schemars::JsonSchema;
 use serde::Serialize;
 pub(crate) use show::Entry;

@@ -196,7 +196,7 @@ fn describe_run(receipt: &Receipt, out: &mut String) {
 
 fn describe_request(case: &Case, stands_alone: bool, out: &mut String) {
     let request = &case.request;
-    let _ = writeln!(out, "request {}: {}", request.id, report::name(case.status));
+    let _ = writeln!(out, "request {}: {}", request.id, case.status.name());
     field(out, "question", &request.question);
     field(out, "approver", &request.approver);
     if stands_alone {

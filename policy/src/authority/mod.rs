@@ -3,12 +3,14 @@
 //! Everything here is a function of records and of a time that the caller supplies.
 
 mod actor;
+mod decider;
 mod escalation;
 mod graph;
 mod issue;
 mod lease;
 mod message;
 mod need;
+mod operation;
 #[cfg(test)]
 mod properties;
 mod request;
@@ -16,17 +18,19 @@ mod scope;
 mod settings;
 
 pub use actor::Actor;
-pub use escalation::{Decider, Routing};
+pub use decider::Decider;
+pub use escalation::Routing;
 pub use graph::{Grant, Graph, Verb};
 pub use issue::{Issuer, Terms};
 pub use lease::{Caps, Chain, Ended, Held, Lease};
 pub use message::next_hop;
-pub use need::{Need, is_spending};
+pub use need::Need;
+pub use operation::{Operation, is_spending};
 pub use request::{
     Answer, Choice, Decision, Draft, Evidence, GRANT_LIFETIME, Request, WrongTemplate, request_schema,
 };
 pub use scope::Scope;
-pub use settings::{FleetSettings, Operation};
+pub use settings::FleetSettings;
 
 use crate::BadValue;
 

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use super::operation::{sets_off, triggers};
 use super::{Draft, Evidence, Operation, Refusal, Scope};
 use crate::effect::{Effect, FileType, Write, WriteKind};
-use crate::{BadValue, List, Permissions, Places, Policy, Rule, RuleSet, Ruling, Subject, check};
+use crate::{BadValue, List, Permissions, Places, Policy, Rule, Ruling, Subject, check};
 
 /// The most entries in a request's scope. A run that changed more is described by its directories.
 const MOST_ENTRIES: usize = 200;
@@ -153,29 +154,6 @@ pub(super) fn probe(permissions: &Permissions, rule: &Rule) -> Option<Ruling> {
         }
         List::Env => return None,
     })
-}
-
-/// Whether this command or tool spends. Each use of one takes an approval of its own.
-pub fn is_spending(subject: Subject<'_>, policy: &Policy) -> bool {
-    triggers(Operation::Spend, policy).matches(subject)
-}
-
-/// The commands and tools that are this operation.
-pub(super) fn triggers(operation: Operation, policy: &Policy) -> RuleSet {
-    let commands = policy.fleet().commands().map(|(named, text)| (named, Rule::new(List::Commands, text)));
-    let tools = policy.fleet().tools().map(|(named, text)| (named, Rule::new(List::Tools, text)));
-    let rules: Vec<Rule> =
-        commands.chain(tools).filter(|(named, _)| *named == operation).map(|(_, rule)| rule).collect();
-    RuleSet::new(&rules, policy.places()).expect("the policy checked these patterns when it protected them")
-}
-
-pub(super) fn sets_off(rule: &Rule, triggers: &RuleSet, places: &Places) -> bool {
-    let is_contained = || RuleSet::new([rule], places).is_ok_and(|own| triggers.contains(&own));
-    match rule.list {
-        List::Commands => triggers.matches(Subject::Line(&rule.pattern)) || is_contained(),
-        List::Tools => triggers.matches(Subject::Tool(&rule.pattern)),
-        _ => false,
-    }
 }
 
 impl Evidence {

@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::{Caps, Scope};
+use super::{Caps, Operation, Scope};
 use crate::units::Time;
 
 const DEFAULT_DEPTH: u32 = 3;
@@ -20,16 +19,6 @@ const BUILT_IN_OPERATIONS: [(Operation, &str); 3] = [
     (Operation::Merge, "glab mr merge *"),
     (Operation::Deploy, "terraform apply *"),
 ];
-
-/// What always needs a person, whoever asks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Operation {
-    Merge,
-    Deploy,
-    /// Approved for one use at a time.
-    Spend,
-}
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]

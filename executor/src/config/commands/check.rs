@@ -12,7 +12,7 @@ use crate::cli::Console;
 use crate::config::{real_path, write_effect};
 use crate::error::OrCannot;
 use crate::fleet::Fleet;
-use crate::{Context, Error, Result, exit, text};
+use crate::{Context, Error, Result, exit, report, text};
 
 /// Show the decision on one act and the rule behind it; exits 0, 121 (deny) or 122 (escalate)
 #[derive(clap::Args)]
@@ -71,10 +71,7 @@ pub struct Answer {
 pub fn answer(context: &Context, question: Question) -> Result<Answer> {
     let fleet = Fleet::open(context)?;
     let rule = |subject: Subject<'_>, name: &OsStr| Ok(rule_on(fleet.permissions(), subject, name));
-    let absolute = |path: &Path| match path.strip_prefix("~") {
-        Ok(rest) => context.config.places().home.join(rest),
-        Err(_) => context.cwd.join(path),
-    };
+    let absolute = |path: &Path| context.config.places().expand(path, &context.cwd);
     let cannot_follow = |path: &Path| format!("follow {}", text::path(path));
     let real =
         |path: &Path| real_path(&absolute(path)).map(|(real, _)| real).or_cannot(|| cannot_follow(path));
@@ -129,16 +126,17 @@ fn rule_on(permissions: &Permissions, subject: Subject<'_>, name: &OsStr) -> Ans
 
 pub fn check(context: &Context, arguments: Check, console: &mut Console) -> Result<u8> {
     let answer = answer(context, arguments.question)?;
-    let (word, code) = match answer.decision {
-        Decision::Allow => ("allow", exit::SUCCESS),
-        Decision::Escalate => ("escalate", exit::ESCALATED),
-        Decision::Deny => ("deny", exit::DENIED),
+    let code = match answer.decision {
+        Decision::Allow => exit::SUCCESS,
+        Decision::Escalate => exit::ESCALATED,
+        Decision::Deny => exit::DENIED,
     };
     if arguments.json {
         console.json(&answer)?;
     } else {
         console.print(format!(
-            "{word}  {}\n  rule: {}",
+            "{}  {}\n  rule: {}",
+            report::name(answer.decision),
             text::line(&answer.subject),
             text::line(&answer.rule)
         ))?;

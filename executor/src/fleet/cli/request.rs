@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use previewexec_policy::authority::{Draft, HUMAN, Scope, request_schema};
+use previewexec_policy::authority::{Draft, Scope, request_schema};
 
 use super::Format;
 use crate::cli::{self, Console};
 use crate::error::OrCannot;
 use crate::fleet::{Case, Fleet, Status};
-use crate::{Context, Error, Result, exit, text};
+use crate::{Context, Error, Result, exit, requests, text};
 
 /// Ask ahead of time for a capability, and print the request's id
 #[derive(clap::Args)]
@@ -104,7 +104,7 @@ pub fn run(context: &Context, arguments: Arguments, console: &mut Console) -> Re
 }
 
 fn parse(file: &[u8]) -> Result<Draft> {
-    serde_json::from_slice(file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file)).map_err(|reason| {
+    text::read_json(file).map_err(|reason| {
         Error::refused(format!(
             "that is not a typed request: {}",
             text::clip(text::line(reason.to_string()), 300)
@@ -115,8 +115,7 @@ fn parse(file: &[u8]) -> Result<Draft> {
 
 fn standing(Case { request, status, decision, .. }: &Case) -> String {
     let standing = match (status, decision) {
-        (Status::Pending, _) if request.approver == HUMAN => "waits for a person".to_owned(),
-        (Status::Pending, _) => format!("waits for agent \"{}\"", request.approver),
+        (Status::Pending, _) => format!("waits for {}", requests::approver(&request.approver)),
         (Status::Approved | Status::Denied, Some(decision)) => {
             format!("was {} by {}", status.name(), decision.by)
         }
