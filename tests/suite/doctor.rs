@@ -150,6 +150,16 @@ fn a_resolver_file_that_links_into_another_mount() {
     run.assert_applied().assert_stdout_has("198.1");
 }
 
+/// A FIFO without a writer stands in for a dead network mount: opening it never returns.
+#[test]
+fn a_file_system_that_does_not_answer() {
+    let fixture = Fixture::new();
+    fixture.setup("mkfifo ~/silent");
+    let run = fixture.cli(["doctor", "--policy", "../silent", "--timeout", "0.2s", "--json"]);
+    run.assert_code(125).assert_stderr_has("umount -l");
+    assert_eq!(run.json()["ready"], false);
+}
+
 #[test]
 fn doctor_inside_a_sandbox_says_so() {
     let run = Fixture::new().sh("touch made; previewexec doctor");

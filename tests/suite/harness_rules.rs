@@ -126,6 +126,7 @@ fn frontmatter_is_read_in_each_of_its_forms() {
         (".claude/agents/a.md", "a", "name: a\ndescription: Use when: x\ntools: Read, Agent(x, Write), Bash"),
         (".claude/agents/team/file.md", "b", "name: \"b\"\r\ntools:\r\n- Read # only\r\n- Bash\r\nmodel: x"),
         ("~/.claude/agents/c.md", "c", "tools: [\n  Read,\n  'Bash'\n]\nname: c"),
+        ("~/.claude/agents/cr.md", "cr", "name: cr\rtools: Read, Bash"),
         ("~/.claude/agents/d.md", "d", "name: d\ntools: *\ndisallowedTools: Write, mcp__db"),
         ("~/cache/kit/agents/e.md", "kit:e", "name: e\ndisallowedTools:\n\t- Write\n\t- mcp__*"),
     ] {

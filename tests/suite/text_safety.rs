@@ -41,7 +41,10 @@ fn in_messages_listings_diffs_and_json() {
 #[test]
 fn in_errors() {
     let fixture = Fixture::new();
-    let odd = "x\x1b[2J\r\u{202e}";
+    let odd = "x\x1b[2J\r\u{202e}\nforged";
+    let (bad, binary) = (format!("{odd}.toml"), format!("{odd}.bin"));
+    fixture.write(&bad, r#""key\nforged" = 1"#);
+    fixture.write(&binary, [0xff]);
     let flag = format!("--{odd}");
     for words in [
         &["--", odd][..],
@@ -52,7 +55,15 @@ fn in_errors() {
         &["--agent", odd, "--", "true"],
         &["--lease", odd, "--", "true"],
         &["--policy", odd, "--", "true"],
+        &["--policy", &bad, "--", "true"],
+        &["--policy", &binary, "--", "true"],
         &["--timeout", odd, "--", "true"],
+        &["install", odd],
+        &["lease", odd],
+        &["lease", "issue", odd, "--by", "tester"],
+        &["check", "--connect", odd],
+        &["send", "main", odd, "text"],
+        &["note", "read", odd],
     ] {
         let run = fixture.cli(words);
         assert_inert(&run.assert_stderr_has("previewexec: ").stderr);
@@ -65,4 +76,20 @@ fn a_name_cannot_push_the_rest_off_the_screen() {
     let run = fixture.sh("cd ~; for n in {1..8}; do mkdir \"$(printf %250s)\"; cd ' '*; done; touch end");
     let widest = run.assert_escalated().assert_stderr_has("/end'").stderr.lines().map(str::len).max();
     assert!(widest < Some(400), "{run}");
+}
+
+#[test]
+fn in_a_harnesss_prompt() {
+    let fixture = Fixture::new();
+    fixture.write(".claude/settings.json", r#"{"permissions": {"ask": ["Bash(touch *)"]}}"#);
+    fixture.policy("[protect]\ntools = ['mcp__*']");
+    let claude = Harness::install(&fixture, "claude");
+    let odd = "\x1b[2J\nforged";
+    for reply in [
+        claude.shell(&format!("touch '{odd}'")),
+        claude.write(&format!("../{odd}")),
+        claude.call(&format!("mcp__db__{odd}"), serde_json::json!({})),
+    ] {
+        assert_inert(&reply.assert("ask", "forged").reason);
+    }
 }

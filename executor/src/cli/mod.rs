@@ -18,7 +18,7 @@ use std::process::{self, ExitCode};
 
 pub(crate) use capture::capture;
 use clap::Parser;
-use clap::error::{ContextKind, ErrorKind};
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 pub use console::{Console, INPUT_LIMIT, output_failed};
 pub use previewexec_policy::units::parse_duration as duration;
 
@@ -108,7 +108,17 @@ fn dispatch(arguments: Vec<OsString>, console: &mut Console) -> Result<u8> {
     }
 }
 
-fn usage_error(mistake: clap::Error) -> Error {
+fn usage_error(mut mistake: clap::Error) -> Error {
+    for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand] {
+        if let Some(ContextValue::String(typed)) = mistake.get(kind)
+            && text::line(typed) != *typed
+        {
+            mistake.insert(kind, ContextValue::String(text::line(typed)));
+            // A tip would quote it as it was typed.
+            mistake.remove(ContextKind::Suggested);
+        }
+    }
+
     let rendered = mistake.render().to_string();
     let cause = rendered.trim_start_matches("error: ");
     let cause = cause.split("\n\nFor more information").next().unwrap_or(cause).replace("\n\n", "\n");

@@ -115,3 +115,18 @@ fn domains_in(output: &str, mark: &str) -> Vec<String> {
     };
     destinations.map(entry).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_registry_is_named_without_its_password(before in "[^/]{0,12}", password in "[a-z0-9:@%!]{0,12}") {
+            let output = format!("{before} https://user:{password}@Registry.test/simple/\r\n");
+            prop_assert_eq!(domains_in(&output, ""), ["registry.test"]);
+        }
+    }
+}

@@ -3,13 +3,16 @@
 mod host;
 mod remedy;
 
-use std::time::Instant;
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
 pub(crate) use remedy::remedy_for;
 
-use crate::cli::Console;
+use crate::cli::{self, Console};
+use crate::error::OrCannot;
 use crate::report::Failure;
 use crate::{Call, Error, Options, Outcome, Result, exit, text};
 
@@ -19,6 +22,9 @@ pub(crate) struct Doctor {
     /// Print the findings as JSON
     #[arg(long)]
     json: bool,
+    /// Give the trial up after this long
+    #[arg(long, value_name = "DUR", default_value = "20s", value_parser = cli::duration)]
+    timeout: Duration,
     /// Print the AppArmor profile that Ubuntu 24.04 needs, and test nothing
     #[arg(long, conflicts_with = "json")]
     apparmor_profile: bool,
@@ -46,16 +52,17 @@ pub(crate) fn doctor(options: Options, arguments: Doctor, console: &mut Console)
         return Ok(exit::SUCCESS);
     }
     let started = Instant::now();
-    let trial = Call::argv(["/bin/sh", "-c", TRIAL]).options(options).dry_run(true).capture(4096).run();
-    let failure = failure(&trial);
+    let trial = try_for(arguments.timeout, options);
+    let failure = trial.as_ref().map_or_else(|error| Some(error.clone()), failure);
+    let trial = trial.ok();
     let findings = Findings {
         ready: failure.is_none(),
         version: env!("CARGO_PKG_VERSION"),
         trial_ms: started.elapsed().as_millis(),
         kernel: host::Host::current().release,
         landlock_abi: previewexec_preview::landlock_abi().ok(),
-        workspace: trial.summary().workspace.clone(),
-        stage: trial.stage_place.map(text::unicode),
+        workspace: trial.as_ref().and_then(|trial| trial.summary().workspace.clone()),
+        stage: trial.and_then(|trial| trial.stage_place).map(text::unicode),
         error: failure.as_ref().map(Into::into),
     };
     if arguments.json {
@@ -64,6 +71,16 @@ pub(crate) fn doctor(options: Options, arguments: Doctor, console: &mut Console)
         findings.print(console)?;
     }
     failure.map_or(Ok(exit::SUCCESS), Err)
+}
+
+/// On a thread of its own, since nothing but the process's end interrupts a look at a dead mount.
+fn try_for(patience: Duration, options: Options) -> Result<Outcome> {
+    let trial = Call::argv(["/bin/sh", "-c", TRIAL]).options(options).dry_run(true).capture(4096);
+    let (sender, outcome) = mpsc::channel();
+    thread::Builder::new().spawn(move || drop(sender.send(trial.run()))).or_cannot(|| "start the trial")?;
+    outcome.recv_timeout(patience).map_err(|_| {
+        Error::new(format!("the trial did not finish within {patience:?}")).hint(remedy::DEAD_MOUNT)
+    })
 }
 
 /// The verdict does not matter: the caller need not be allowed to write here.

@@ -75,16 +75,16 @@ fn remedy(host: &Host, step: Step, errno: Option<Errno>) -> String {
              %UserProfile%\\.wslconfig and run `wsl --shutdown`; elsewhere, run outside the enclosing sandbox"
         }
         (Seccomp, _) => "the kernel needs CONFIG_SECCOMP_FILTER, and no outer filter may refuse seccomp(2)",
-        (Deadline, _) => {
-            "a network or automounted file system may not be answering: look in `findmnt -t nfs,nfs4,cifs,autofs`, \
-             and unmount the dead one with `sudo umount -l`"
-        }
+        (Deadline, _) => DEAD_MOUNT,
         (WorkingDirectory, _) => "change to a directory that exists and that the policy does not hide",
         (_, Some(Errno::MFILE | Errno::NFILE)) => "too many files are open: raise `ulimit -n`",
         _ => "try again; if it still fails, report it as a bug with the output of `previewexec doctor`",
     };
     remedy.to_owned()
 }
+
+pub(super) const DEAD_MOUNT: &str = "a network or automounted file system may not be answering: look in \
+    `findmnt -t nfs,nfs4,cifs,autofs,fuse.sshfs,fuse.rclone`, and unmount the dead one with `sudo umount -l`";
 
 const APPARMOR: &str = "\
 AppArmor lets only listed programs use user namespaces. List this one, and run it from that path:

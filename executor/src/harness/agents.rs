@@ -118,7 +118,7 @@ fn search(place: &Path, name: &str, depth: u32) -> Result<Option<Definition>> {
 fn read(file: &Path, name: &str) -> Result<Option<Definition>> {
     let bytes = std::fs::read(file).map_err(|reason| files::unusable(file, reason))?;
     let text = String::from_utf8_lossy(&bytes);
-    let mut lines = text.trim_start_matches('\u{feff}').trim_start().lines();
+    let mut lines = text.trim_start_matches('\u{feff}').trim_start().split(['\r', '\n']);
     let is_fence = |line: &str| line.trim_end() == "---";
     if !lines.next().is_some_and(is_fence) {
         return Ok(None);
@@ -152,5 +152,30 @@ fn value(frontmatter: &[&str], key: &str) -> Result<Option<Vec<String>>, String>
         Ok(mut map) => Ok(map.remove("key").and_then(OneOrMany::into_list)),
         Err(_) if rest.trim().is_empty() && !first.starts_with(['[', '"', '\'']) => Ok(Some(vec![first])),
         Err(_) => Err("expected names between commas, or a YAML list".to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_list_is_read_whatever_the_other_keys_hold(
+            other in "[^\r\n]{0,20}",
+            list in prop::sample::select(&["tools: [Read, Bash]", "\"tools\" :\n\t- Read\n\t- 'Bash' # why"][..]),
+        ) {
+            let text = format!("description: {other}\n{list}\nmodel: {other}");
+            let read = value(&Vec::from_iter(text.lines()), "tools");
+            prop_assert_eq!(read, Ok(Some(vec!["Read".to_owned(), "Bash".to_owned()])));
+        }
+
+        #[test]
+        fn a_list_that_starts_with_a_name_is_never_taken_for_absent(rest in "([\\[\\]{}:,&*!|>'\"# \t\n-]|a|.){0,10}") {
+            let text = format!("tools: Read{rest}");
+            prop_assert_ne!(value(&Vec::from_iter(text.lines()), "tools"), Ok(None));
+        }
     }
 }

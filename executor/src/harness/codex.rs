@@ -124,3 +124,23 @@ fn patched(patch: &str) -> Result<Vec<Access>> {
     }
     Ok(accesses)
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn every_file_that_a_patch_adds_is_judged(
+            around in "(\\*\\*\\* |Update File: |Move to: |Delete File: |[+@ \r\n]|.){0,12}",
+            indent in "[ \t]{0,2}",
+            path in "[^\\s]([^\r\n]{0,8}[^\\s])?",
+        ) {
+            let accesses = patched(&format!("{around}\n{indent}*** Add File: {path}\r\n{around}")).unwrap();
+            let added = Access::Write { path, content: None };
+            prop_assert!(accesses.contains(&added));
+        }
+    }
+}

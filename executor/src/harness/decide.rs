@@ -176,10 +176,9 @@ impl<'a> Hearing<'a> {
             return self.escalate(&[], changes);
         }
         Ok(match native_decision {
-            Decision::Escalate if self.adapter.can_ask() => Answer::Ask(
-                text::block(format!("previewexec: {source} asks about: {}", marked.line)),
-                changes,
-            ),
+            Decision::Escalate if self.adapter.can_ask() => {
+                Answer::Ask(text::line(format!("previewexec: {source} asks about: {}", marked.line)), changes)
+            }
             _ => Answer::Allow(changes),
         })
     }

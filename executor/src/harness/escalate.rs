@@ -89,7 +89,7 @@ impl Hearing<'_> {
             Decision::Escalate => format!("agent \"{agent}\" needs approval to use {tool}: {}", of_tool.rule),
             _ => format!("this is outside what agent \"{agent}\" may do without approval"),
         };
-        let explanation = format!("previewexec: {heading}{}", self.listing(judged));
+        let explanation = format!("previewexec: {}{}", text::line(heading), self.listing(judged));
         let can_ask = self.adapter.can_ask() && !self.event.in_mode("dontAsk");
         let asks_now = can_ask && self.adapter.keeps_question(self.event);
         let id = state::new_id();

@@ -138,3 +138,36 @@ pub fn may_change_directory(line: &str) -> bool {
         line.split(|character: char| character.is_whitespace() || ";&|(){}'\"\\".contains(character));
     words.any(|word| matches!(word, "cd" | "pushd" | "popd" | "source" | "." | "eval"))
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn bash_reads_joined_words_back(words in prop::collection::vec("(['\"\\\\$`\n !*#~=-]|[^\0]){0,8}", 1..5)) {
+            let line = format!("printf '%s\\0' {}", join(&Vec::from_iter(words.iter().map(String::as_str))));
+            let printed = std::process::Command::new("bash").args(["-c", &line]).output().unwrap().stdout;
+            prop_assert_eq!(String::from_utf8(printed).unwrap(), words.join("\0") + "\0");
+        }
+
+        #[test]
+        fn unwrapping_a_line_never_changes_who_runs_it(
+            rest in "( -c| --| -n| --live| --cd| --subagent| --by| x|['\" ;\n]|.){0,8}",
+        ) {
+            let pins = Pins { binary: "/bin/previewexec".into(), places: Vec::new(), agent: None };
+            let adapter = &super::super::claude::Claude;
+            for start in ["previewexec".to_owned(), join(&runner(&pins, adapter))] {
+                let marked = Marked::unwrapping(&format!("{start}{rest}"), &pins, adapter);
+                prop_assert!(marked.subagent.is_none() && !marked.reports_directory);
+                prop_assert!(!marked.live || rest.contains("--live"));
+                let line = format!("echo {rest}");
+                let wrapped = format!("{start} -c {}", quote(&line));
+                let unwrapped = Marked::unwrapping(&wrapped, &pins, adapter).line;
+                prop_assert_eq!(unwrapped, line);
+            }
+        }
+    }
+}

@@ -117,3 +117,12 @@ fn a_newer_schema_is_refused() {
     raw.execute_batch("PRAGMA user_version = 2").unwrap();
     assert!(Ledger::new(&state).verify(None).unwrap_err().cause().contains("has version 2"));
 }
+
+proptest::proptest! {
+    #[test]
+    fn a_stored_record_is_valid_and_holds_no_handle(around in "(pxlease_|[0a\\\\\"\x01]|.){0,8}") {
+        let secret = "0123456789abcdef0123456789abcdef";
+        let body = body_of(&Line("key".into(), format!("{around}{HANDLE_PREFIX}{secret}{around}")));
+        assert!(!serde_json::from_str::<Line>(&body).unwrap().1.contains(secret));
+    }
+}

@@ -50,7 +50,8 @@ impl PolicyFile {
     pub const LARGEST: usize = 1 << 20;
 
     pub fn parse(path: &Path, bytes: Vec<u8>) -> Result<Self, PolicyError> {
-        let unusable = |why: &str| PolicyError::new(format!("the policy {} {why}", path.display()));
+        let unusable =
+            |why: &str| PolicyError::new(format!("the policy {} {why}", one_line(&path.to_string_lossy())));
         if bytes.len() > Self::LARGEST {
             return Err(unusable(
                 "is larger than the limit of 1 MiB; name directories in place of their files",
@@ -123,9 +124,10 @@ impl PolicyFile {
     }
 
     fn error(&self, span: Option<Range<usize>>, message: &str) -> PolicyError {
-        let path = self.path.to_string_lossy();
-        let message =
-            message.trim().replace("unknown field", "unknown key").replace("a sequence", "a list in [ ]");
+        let path = one_line(&self.path.to_string_lossy());
+        let message = one_line(message.trim())
+            .replace("unknown field", "unknown key")
+            .replace("a sequence", "a list in [ ]");
         let Some((span, before)) = span.and_then(|span| Some((span.clone(), self.text.get(..span.start)?)))
         else {
             return PolicyError::new(format!("bad policy {path}: {message}"));
@@ -150,4 +152,9 @@ impl PolicyFile {
             .primary_title(format!("bad policy {path}, line {line}: {message}{pasted}"));
         PolicyError { message: Renderer::plain().render(&[title.element(snippet)]), line: Some(line) }
     }
+}
+
+/// A file's name, or a key that a message quotes, must not start a line of its own.
+fn one_line(text: &str) -> String {
+    text.replace('\n', "\\n")
 }

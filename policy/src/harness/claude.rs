@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{NativeRules, Target};
+use crate::host::split_port;
 use crate::pattern::CommandPattern;
 use crate::{Decision, List, Rule};
 
@@ -42,9 +43,7 @@ pub fn add(rules: &mut NativeRules, decision: Decision, text: &str, anchors: Anc
         ("Read", _) if decision == Decision::Deny => paths(&[List::Read, List::Write]),
         ("Read", _) => paths(&[List::Read]),
         ("Edit", _) => paths(&[List::Write]),
-        ("WebFetch", Some(("domain", domain))) => {
-            vec![Target::Domain(domain.trim().trim_end_matches('.').to_ascii_lowercase())]
-        }
+        ("WebFetch", Some(("domain", domain))) => vec![Target::Domain(bare_domain(domain))],
         // An allowed command needs no rule, since all run unasked. The rest Claude Code sees itself.
         _ if decision == Decision::Allow => Vec::new(),
         ("Bash", Some((name, value))) if BASH_PARAMETERS.contains(&name.trim()) => {
@@ -58,6 +57,12 @@ pub fn add(rules: &mut NativeRules, decision: Decision, text: &str, anchors: Anc
     for target in targets {
         rules.add(decision, 0, target, source);
     }
+}
+
+/// A pasted URL stands for its host.
+fn bare_domain(text: &str) -> String {
+    let pasted = split_port(text).ok().filter(|_| text.contains('/'));
+    pasted.map_or(text.trim(), |(host, _)| host).trim_end_matches('.').to_ascii_lowercase()
 }
 
 fn command_targets(pattern: &str) -> Vec<Target> {
@@ -200,6 +205,8 @@ mod tests {
     fn domain_and_tool_rules() {
         for (domain, url, expected) in [
             ("Example.COM.", "https://example.com:8443/x", true),
+            ("https://example.com/docs", "https://example.com", true),
+            ("example.com/", "https://example.com", true),
             ("example.com", "https://a.example.com", false),
             ("*.example.com", "https://a.b.example.com", true),
             ("*.example.com", "https://example.com", false),

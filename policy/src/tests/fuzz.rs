@@ -10,10 +10,12 @@ use proptest::sample::select;
 use super::*;
 use crate::defaults::credentials::redact;
 use crate::effect::Destination;
+use crate::harness::{NativeRules, ToolCall, claude, codex, gemini};
 use crate::host::normalize_name;
+use crate::rules::quoted;
 use crate::shell::{line_only_reads, quote, simple_commands};
 use crate::units::{parse_duration, parse_size};
-use crate::{List, Rule, RuleSet, Table, amend};
+use crate::{BadValue, List, Rule, RuleSet, Table, amend};
 
 fn made_of(pieces: &'static [&'static str], most: usize) -> impl Strategy<Value = String> {
     let piece =
@@ -118,7 +120,90 @@ const TOML: &[&str] = &[
     "\t",
 ];
 
+const NATIVE: &[&str] = &[
+    "Bash",
+    "Read",
+    "Edit",
+    "WebFetch",
+    "mcp__",
+    "run_shell_command",
+    "prefix_rule",
+    "pattern",
+    "decision",
+    "'allow'",
+    "domain:",
+    "(",
+    "(",
+    ")",
+    ")",
+    "[",
+    "]",
+    "=",
+    ",",
+    "*",
+    ":",
+    "/",
+    "../",
+    "~",
+    "\\",
+    "\"",
+    "'",
+    "#",
+    " ",
+    "\n",
+];
+
+fn claude_rules(entries: &[(Decision, &str)]) -> NativeRules {
+    let (mut rules, Places { home, workspace, .. }) = (NativeRules::default(), places());
+    let anchors = claude::Anchors { home: &home, settings: &home, projects: &[workspace] };
+    entries.iter().for_each(|(decision, text)| claude::add(&mut rules, *decision, text, anchors, text));
+    rules
+}
+
+fn is_denied(rules: &NativeRules, subject: Subject<'_>) -> Result<bool, BadValue> {
+    let call = ToolCall { names: &["Bash", gemini::SHELL_TOOL], input: &Default::default() };
+    Ok(rules.judge(call, Some(subject), &places())?.is_some_and(|rule| rule.decision == Decision::Deny))
+}
+
 proptest! {
+    #[test]
+    fn nothing_after_a_denied_command_hides_it_from_a_harnesss_rule(rest in made_of(SHELL, 14)) {
+        let rules = claude_rules(&[(Decision::Deny, "Bash(rm *)")]);
+        prop_assert_eq!(is_denied(&rules, Subject::Line(&format!("env rm x\n{rest}"))), Ok(true));
+    }
+
+    #[test]
+    fn no_other_entry_lifts_a_harnesss_denial(
+        other in made_of(NATIVE, 8),
+        decision in select(&[Decision::Allow, Decision::Escalate, Decision::Deny][..]),
+    ) {
+        let entries = claude::split_rules(&other).chain([&*other]).map(|entry| (decision, entry));
+        let of_claude = claude_rules(&entries.chain([(Decision::Deny, "Bash(rm *)")]).collect::<Vec<_>>());
+
+        let mut of_gemini = NativeRules::default();
+        let lists = serde_json::json!({"allowed": [other], "core": [other], "exclude": [other, "ShellTool(rm)"]});
+        gemini::add_settings(&mut of_gemini, &serde_json::from_value(lists).unwrap(), "f");
+
+        let mut of_codex = NativeRules::default();
+        let file = format!("prefix_rule(pattern = ['rm'], decision = 'forbidden')\n{other}");
+        let of_codex = codex::add(&mut of_codex, &file, "f").ok().map(|()| of_codex);
+
+        // A rule that cannot be read is an error, which blocks the call too.
+        for rules in [of_claude, of_gemini].into_iter().chain(of_codex) {
+            prop_assert_ne!(is_denied(&rules, Subject::Line("rm x")), Ok(false));
+        }
+    }
+
+    #[test]
+    fn a_codex_rule_is_read_whatever_its_strings_and_comments_hold(text in made_of(NATIVE, 8)) {
+        let (why, comment) = (quoted(&text), text.replace(char::is_control, ""));
+        let file = format!("# {comment}\nprefix_rule(justification = {why}, pattern = ['rm'], decision = 'forbidden')");
+        let mut rules = NativeRules::default();
+        codex::add(&mut rules, &file, "f").unwrap();
+        prop_assert_eq!(["rm x", "ls"].map(|line| is_denied(&rules, Subject::Line(line))), [Ok(true), Ok(false)]);
+    }
+
+
     #[test]
     fn paths_match_as_globset_matches_them_or_a_parent(glob in glob(), file in relative_path()) {
         let whole = |glob: &str| globset::GlobBuilder::new(glob).literal_separator(true).build().unwrap().compile_matcher();

@@ -143,4 +143,15 @@ mod tests {
         ];
         assert_eq!(flowchart(&[grant]), expected);
     }
+
+    proptest::proptest! {
+        #[test]
+        fn any_name_stays_inside_its_label(name: Vec<char>) {
+            let (from, to) = (String::from_iter(&name), String::from_iter(&name));
+            let grant = Grant { from, to, verb: Verb::Share, created_by: "operator".into(), created_at: None };
+            let node = &flowchart(&[grant])[1];
+            let label = node.strip_prefix("    n0[\"").and_then(|rest| rest.strip_suffix("\"]")).unwrap();
+            assert!(label.chars().all(|c| c.is_alphanumeric() || "-#;".contains(c)), "{label}");
+        }
+    }
 }
