@@ -109,6 +109,9 @@ fn help_completions_and_the_man_page_come_from_one_definition() {
         fixture.cli(words).assert_code(0).assert_stdout_has("approve").assert_stdout_has("timeout");
     }
     fixture.cli(["man"]).assert_stdout_has(".SS lease issue").assert_stdout_has("exclude");
+    // Zsh has to find the subcommand in the first word, or it completes nothing after one.
+    let zsh = fixture.cli(["completions", "zsh"]).stdout;
+    assert!(zsh.contains("previewexec-command-$line[1]") && !zsh.contains("overview"));
     let complete = "source <(previewexec completions bash); COMP_WORDS=(previewexec appr) COMP_CWORD=1
                     _previewexec previewexec appr previewexec; echo $COMPREPLY";
     assert_eq!(fixture.setup(complete), "approve\n");

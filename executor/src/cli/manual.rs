@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use clap::builder::Resettable;
 use clap::{Args, CommandFactory};
 
 use super::flags::Common;
@@ -16,9 +17,19 @@ pub struct Completions {
 
 pub fn completions(_: Options, arguments: Completions, console: &mut Console) -> Result<u8> {
     let mut script = Vec::new();
-    clap_complete::generate(arguments.shell, &mut Cli::command(), "previewexec", &mut script);
+    clap_complete::generate(arguments.shell, &mut completable(), "previewexec", &mut script);
     console.out.write_all(&script).map_err(output_failed)?;
     Ok(exit::SUCCESS)
+}
+
+/// Without hidden commands, and without `CMD`, for which zsh would take a subcommand's name.
+fn completable() -> clap::Command {
+    let whole = Cli::command();
+    let flags = whole.get_arguments().filter(|flag| !flag.is_positional());
+    clap::Command::new("previewexec")
+        .version(env!("CARGO_PKG_VERSION"))
+        .args(flags.map(|flag| flag.clone().conflicts_with(Resettable::Reset)))
+        .subcommands(whole.get_subcommands().filter(|command| !command.is_hide_set()).cloned())
 }
 
 /// Print the man page, in roff
