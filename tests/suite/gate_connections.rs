@@ -133,6 +133,25 @@ fn a_tls_hello_for_another_name_never_reaches_the_server() {
 }
 
 #[test]
+fn the_server_accepts_connections_in_the_order_in_which_they_were_made() {
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let (fixture, port) = (Fixture::new(), server.local_addr().unwrap().port());
+    fixture.allow(&["a.test"]);
+    let program = format!(
+        r#"
+silent, talker = (socket.create_connection(("a.test", {port})) for _ in "12")
+talker.sendall(b"\0")
+print(silent.recv(9), talker.recv(9))"#
+    );
+    let running = fixture.python(&program).spawn();
+    let accepted = [(); 2].map(|()| server.accept().unwrap().0);
+    for (word, mut stream) in ["first", "second"].iter().zip(&accepted) {
+        stream.write_all(word.as_bytes()).unwrap();
+    }
+    running.finish().assert_stdout("b'first' b'second'\n");
+}
+
+#[test]
 fn a_name_that_comes_after_the_servers_greeting_is_checked_too() {
     let (sender, received) = mpsc::channel();
     let server = Server::with(move |mut stream| {

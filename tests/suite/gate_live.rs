@@ -210,6 +210,7 @@ fn repositories_are_added_copied_and_moved_as_in_an_ordinary_call() {
             "cp -a lib copy",
             "git -C copy log --format=%s; stat -c '%a %y' {lib,copy}/.git/config | uniq | wc -l",
         ),
+        ("cp -al lib copy", "git -C copy log --format=%s; cat copy/.git/config"),
         ("cp -r lib copy", "git -C copy log --format=%s"),
         ("mv lib moved", "git -C moved log --format=%s"),
         (r#"git clone -q lib "$TMPDIR/c"; mv "$TMPDIR/c" moved"#, "git -C moved log --format=%s"),
@@ -256,6 +257,7 @@ fn a_file_that_is_judged_by_its_content_loses_no_data() {
         (format!("exec 3> new; test-helper rename new config; {name} >&3"), "config"),
         (format!("{{ {name}; yes '#' | head -c 2M; }} > new; test-helper rename new config"), "config"),
         (format!("exec 3>> .git/config; flock -u 3; cat /dev/null; {name} >&3"), ".git/config"),
+        (format!("exec 3>> .git/config; echo '[a]' >&3; {name} >> .git/config"), ".git/config"),
         (format!("git init -q a; exec 3>> a/.git/config; mv a b; {name} >&3"), "b/.git/config"),
     ] {
         let fixture = Fixture::new();
@@ -263,6 +265,19 @@ fn a_file_that_is_judged_by_its_content_loses_no_data() {
         second_run_only(&fixture, &line).assert_applied();
         assert_eq!(fixture.setup(&format!("git config -f {kept} user.name")), "me\n", "{line}");
     }
+}
+
+#[test]
+fn a_directory_is_renamed_while_the_host_works_in_it() {
+    let fixture = Fixture::new();
+    fixture.setup("mkdir a");
+    let churn = "import os\nos.chdir('a')\nprint('in', flush=True)\nwhile not os.path.exists('stop'):
+        for act in os.mkdir, os.rmdir: [act(str(n)) for n in range(50)]";
+    let host = fixture.program(["python3", "-c", churn]).spawn();
+    host.expect("in");
+    let renames = "import os\nfor _ in range(50): os.rename('a', 'b'), os.rename('b', 'a')";
+    second_run_only(&fixture, &format!("python3 -c \"{renames}\" && touch a/stop")).assert_applied();
+    host.finish().assert_code(0);
 }
 
 #[test]
@@ -274,7 +289,9 @@ fn a_config_that_the_host_changes_meanwhile_is_not_overwritten() {
         let running = fixture.shell(line).flags(["--live"]).stdin("\n").spawn();
         running.expect("open");
         let hosts = fixture.setup(&format!("{change}; cat .git/config"));
-        assert!(running.finish().distortion("judged-file").contains("not kept"));
+        assert!(
+            running.finish().assert_stderr_has("not kept").distortion("judged-file").contains("not kept")
+        );
         assert_eq!(fixture.read(".git/config"), hosts);
     }
 }

@@ -316,3 +316,31 @@ fn a_failure_names_the_withheld_variable_and_the_line_that_passes_it() {
     fixture.policy("[agents.main]\nenv = [\"DATABASE_PASSWORD\"]");
     fixture.sh("printenv DATABASE_PASSWORD").assert_applied().assert_stdout_has(SECRET);
 }
+
+#[test]
+fn a_guarded_open_of_a_fifo_ends_with_its_caller_and_heeds_signals() {
+    let fixture = with_denied_env_files();
+    let program = r#"
+import signal, subprocess
+os.mkfifo("fifo")
+def interrupt(*_): raise InterruptedError(errno.ETIME, "")
+signal.signal(signal.SIGALRM, interrupt)
+for flags in os.O_RDONLY, os.O_WRONLY:
+    print(attempt(lambda: (signal.setitimer(signal.ITIMER_REAL, 0.2), os.open("fifo", flags))))
+subprocess.run("timeout -s KILL 0.2 cat fifo", shell=True, capture_output=True)
+print(attempt(os.open, "fifo", os.O_WRONLY | os.O_NONBLOCK), flush=True)
+subprocess.run("echo through > fifo & cat fifo; wait; rm fifo", shell=True)"#;
+    fixture.python(program).run().assert_applied().assert_stdout("ETIME\nETIME\nENXIO\nthrough\n");
+}
+
+#[test]
+fn proc_shows_the_sandboxs_own_namespaces_on_every_route() {
+    let fixture = with_denied_env_files();
+    let change_the_hosts =
+        "echo 20000 20999 > /proc/sys/net/ipv4/ip_local_port_range; ipcmk -Q >/dev/null; \"$@\"";
+    let host = ["unshare", "--map-root-user", "--net", "--ipc", "sh", "-ec", change_the_hosts, "sh"];
+    let line = "cat /proc/sys/net/ipv4/ip_local_port_range; wc -l < /proc/sysvipc/msg; grep -c -m1 127.0.0.1 /proc/net/fib_trie";
+    for flags in ROUTES {
+        fixture.shell(line).flags(flags).through(host).run().assert_stdout("32768\t60999\n1\n1\n");
+    }
+}

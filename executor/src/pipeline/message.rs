@@ -233,7 +233,8 @@ impl<'a> Message<'a> {
             let names = some_of(&names, NAMED);
             self.line(&format!("still running when the command exited, and so ended: {names}; {advice}"));
         }
-        if has_failed || report.signal.is_some() || !self.text.is_empty() {
+        let lost_a_write = report.distortions.iter().any(|distortion| distortion.cause == "judged-file");
+        if has_failed || lost_a_write || report.signal.is_some() || !self.text.is_empty() {
             self.distortions();
         }
     }

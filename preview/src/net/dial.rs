@@ -74,7 +74,7 @@ impl Dialer {
 }
 
 /// Completes the handshake.
-pub(super) fn announce(stream: &TcpStream) {
+pub(super) fn announce(stream: impl std::os::fd::AsFd) {
     let _ = sockopt::set_tcp_quickack(stream, true);
 }
 

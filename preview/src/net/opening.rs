@@ -5,12 +5,12 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::sync::Mutex;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use previewexec_policy::effect::Destination;
 use tokio::net::TcpStream;
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::inspect::Inspector;
@@ -22,16 +22,12 @@ const SILENCE: Duration = Duration::from_millis(25);
 /// Unfinished handshakes count against a server's backlog, which may be as small as five.
 const MOST_UNFINISHED: usize = 4;
 
+#[derive(Default)]
 pub(super) struct Openings {
     /// Servers that have spoken first.
     greeters: Mutex<HashSet<Destination>>,
-    unfinished: Semaphore,
-}
-
-impl Default for Openings {
-    fn default() -> Self {
-        Self { greeters: Mutex::default(), unfinished: Semaphore::new(MOST_UNFINISHED) }
-    }
+    /// Oldest first. Each is held by its own call to [`Self::read`].
+    unfinished: Mutex<Vec<(Destination, Weak<OwnedFd>)>>,
 }
 
 /// How long to wait for the command to speak first, where the port tells.
@@ -54,19 +50,49 @@ impl Openings {
     ) -> io::Result<Vec<u8>> {
         let patience = patience(destination.port).unwrap_or(SILENCE);
         let greets = patience.is_zero() || locked(&self.greeters).contains(destination);
-        let (false, Ok(place)) = (greets, self.unfinished.try_acquire()) else { return Ok(Vec::new()) };
+        let Some(held) = self.hold(destination, server).filter(|_| !greets) else {
+            self.announce_through(destination, server);
+            return Ok(Vec::new());
+        };
+        // A later connection may have done it.
+        let announce = || (Arc::weak_count(&held) > 0).then(|| self.announce_through(destination, &held));
         let greeting = async {
             let _ = timeout(patience.min(dial::LONGEST_UNANNOUNCED), server.readable()).await;
-            dial::announce(server);
-            drop(place);
+            announce();
             if let Ok(1..) = server.peek(&mut [0]).await {
                 locked(&self.greeters).insert(destination.clone());
             }
         };
-        tokio::select! {
+        let opening = tokio::select! {
             biased;
-            cleared = relay::next_cleared(client, inspector) => cleared.map(Option::unwrap_or_default),
-            () = greeting => Ok(Vec::new()),
+            cleared = relay::next_cleared(client, inspector) => cleared?.unwrap_or_default(),
+            () = greeting => return Ok(Vec::new()),
+        };
+        announce();
+        Ok(opening)
+    }
+
+    /// `None` if too many are unfinished.
+    fn hold(&self, destination: &Destination, server: &TcpStream) -> Option<Arc<OwnedFd>> {
+        let mut unfinished = locked(&self.unfinished);
+        unfinished.retain(|(_, socket)| socket.strong_count() > 0);
+        let held = Arc::new(
+            (unfinished.len() < MOST_UNFINISHED).then(|| server.as_fd().try_clone_to_owned())?.ok()?,
+        );
+        unfinished.push((destination.clone(), Arc::downgrade(&held)));
+        Some(held)
+    }
+
+    /// Finishes this handshake after the earlier ones, as a server may pair connections by their order.
+    fn announce_through(&self, destination: &Destination, last: impl AsFd) {
+        let mut unfinished = locked(&self.unfinished);
+        for (_, socket) in unfinished.extract_if(.., |(other, _)| other == destination) {
+            let Some(socket) = socket.upgrade() else { continue };
+            if socket.as_raw_fd() == last.as_fd().as_raw_fd() {
+                break;
+            }
+            dial::announce(socket);
         }
+        dial::announce(last);
     }
 }

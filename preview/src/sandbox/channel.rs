@@ -88,6 +88,8 @@ pub(crate) enum Request {
         kind: u32,
         protocol: u32,
     },
+    /// Comes with the network namespace, and is answered with the file, open for reading.
+    OpenInside(OsString),
     Signal {
         signal: i32,
         whom: Whom,

@@ -12,6 +12,7 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 use rustix::event::{PollFd, PollFlags};
+use rustix::fs::{Mode, OFlags};
 use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType};
 use rustix::process::WaitOptions;
 
@@ -162,7 +163,7 @@ impl Init<'_> {
     }
 
     fn answer(&mut self, request: Request, network: Option<&OwnedFd>) -> io::Result<()> {
-        let mut socket = None;
+        let mut answered = None;
         let result = match request {
             Request::Overlay(overlay) => self.mounts.overlay(&overlay),
             Request::Cover(cover) => self.mounts.cover(&cover),
@@ -172,12 +173,16 @@ impl Init<'_> {
                 enter(network).and_then(|()| crate::net::bring_up()).during(Step::Network)
             }
             Request::Socket { family, kind, protocol } => make_socket(network, family, kind, protocol)
-                .map(|made| socket = Some(made))
+                .map(|made| answered = Some(made))
                 .during(Step::Network),
+            Request::OpenInside(path) => enter(network)
+                .and_then(|()| Ok(Tree::HOST.open(path.as_ref(), OFlags::RDONLY, Mode::empty())?))
+                .map(|file| answered = Some(file))
+                .during(Step::Proc),
             Request::Signal { signal, whom } => self.signal(signal, whom).during(Step::Supervise),
         };
         let answer: Answer = result.map_err(Into::into);
-        self.requests.send(&answer, socket.as_ref().map(AsFd::as_fd).as_slice())
+        self.requests.send(&answer, answered.as_ref().map(AsFd::as_fd).as_slice())
     }
 
     fn signal(&mut self, signal: i32, whom: Whom) -> Result<(), Errno> {

@@ -137,6 +137,16 @@ impl Caller {
         Ok(bytes)
     }
 
+    /// Whether a signal waits that would have interrupted the call. One for the process goes to its first thread.
+    pub(super) fn has_signal(self) -> bool {
+        let text = self.proc_file("status").unwrap_or_default();
+        let text = String::from_utf8_lossy(&text);
+        let field = |key| text.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default().trim();
+        let set = |key| u64::from_str_radix(field(key), 16).unwrap_or_default();
+        let shared = if field("Tgid:") == field("Pid:") { set("ShdPnd:") } else { 0 };
+        (set("SigPnd:") | shared) & !set("SigBlk:") != 0
+    }
+
     pub(super) fn status(self) -> Result<Status> {
         let text = self.proc_file("status")?;
         let mut status = Status::default();

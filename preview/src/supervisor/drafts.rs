@@ -12,13 +12,13 @@ use previewexec_policy::effect::{Content, FileType as Kind, Write};
 use rustix::fs::{FileType, FlockOperation, Mode, OFlags, RenameFlags, Stat};
 use rustix::io::{Errno, Result};
 
-use super::Supervisor;
 use super::call::Open;
 use super::caller::Caller;
 use super::held::Reply;
 use super::live::{open_regular, read_judged};
 use super::resolve::{Ending, Target};
 use super::writes::{Intent, write_for};
+use super::{Supervisor, perform};
 use crate::Route;
 use crate::sandbox::passed::is_same_file;
 use crate::stage::files::has_writer;
@@ -74,6 +74,13 @@ impl Supervisor<'_> {
         let (path, intent) = (&target.path, intent_of(target));
         self.refuse_the_hopeless(caller, target, &intent)?;
         let _as_caller = self.as_caller(caller, true)?;
+        let close_on_exec = open.flags.contains(OFlags::CLOEXEC);
+        let is_of_target = |draft: &&Draft| target.stat.is_ok_and(|stat| is_same_file(&stat, &draft.stat));
+        if let Some(draft) = self.drafts.iter().find(is_of_target) {
+            let file = perform::reopen(&draft.file, open)?;
+            rustix::fs::flock(&file, FlockOperation::LockShared)?;
+            return Ok(Reply::Opened { file, close_on_exec });
+        }
         let write = write_for(target, &intent);
         let old = target.stat.is_ok().then(|| Tree::HOST.handle(path)).transpose()?;
         let before = old.as_ref().map_or(Ok(Vec::new()), read_judged);
@@ -105,7 +112,7 @@ impl Supervisor<'_> {
         let (given, stat) = (OwnedFd::from(given), rustix::fs::fstat(&real)?);
         copy_metadata(&real, &given)?;
         self.drafts.push(Draft { write, real, stat, before, file });
-        Ok(Reply::Opened { file: given, close_on_exec: open.flags.contains(OFlags::CLOEXEC) })
+        Ok(Reply::Opened { file: given, close_on_exec })
     }
 
     pub(super) fn land_closed_drafts(&mut self) {

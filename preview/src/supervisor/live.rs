@@ -88,6 +88,18 @@ impl Supervisor<'_> {
         self.ask_gate(Write { kind, ..write_for(link, &intent) }).map(|()| Site::Host)
     }
 
+    /// A file that is judged by its content must have no other name by which to change it. False for any other.
+    pub(super) fn link_as_judged_copy(&self, caller: Caller, from: &Target, to: &Target) -> Result<bool> {
+        let write = write_for(to, &Intent::Create(Kind::File));
+        if from.kind() != Some(FileType::RegularFile) || !self.needs_content(&write) {
+            return Ok(false);
+        }
+        let _as_caller = self.as_caller(caller, false)?;
+        self.put_judged_copy(&Tree::HOST.handle(&from.path)?, Vec::new(), write, RenameFlags::NOREPLACE)?;
+        self.record.distort("copied-link", format!("{} is a copy, not a hard link", to.path.display()));
+        Ok(true)
+    }
+
     pub(super) fn ready_live_link(&mut self, from: &Target, to: &Target) -> Result<Site> {
         let mut write = write_for(to, &Intent::Create(Kind::File));
         if let Ok(stat) = from.stat {

@@ -30,7 +30,7 @@ use rustix::io::{Errno, Result};
 
 use self::call::{At, Call};
 use self::caller::Caller;
-use self::fifos::OpeningFifos;
+use self::fifos::WaitingReaders;
 use self::held::{Held, Reply};
 use self::perform::AsCaller;
 use self::record::Record;
@@ -63,7 +63,7 @@ struct Supervisor<'a> {
     own_links: live::OwnLinks,
     own_directories: live::OwnDirectories,
     drafts: Vec<drafts::Draft>,
-    opening_fifos: RefCell<OpeningFifos>,
+    waiting_readers: RefCell<WaitingReaders>,
     has_started: bool,
     /// Every process is known to have the ids that the command began with.
     has_first_ids: bool,

@@ -122,7 +122,7 @@ impl Supervisor<'_> {
             Err(MoveError::Immovable(obstacle)) => {
                 let (from, obstacle) = (from.display(), obstacle.display());
                 let detail = format!(
-                    "{from} cannot be renamed in a preview: {obstacle} is hidden, mounted, unreadable or another user's; use --live"
+                    "{from} cannot be renamed in a preview: {obstacle} is hidden, mounted, unreadable or another user's; try --live, or have a person rename it"
                 );
                 self.record.distort("rename", detail);
                 // Not `EXDEV`, on which `mv` would copy what it can and remove the rest.
@@ -164,6 +164,9 @@ impl Supervisor<'_> {
             _ if self.view.is_private(&to.path) => Site::View,
             Route::Live => {
                 self.refuse_the_hopeless(caller, &to, &arrival)?;
+                if self.link_as_judged_copy(caller, &from, &to)? {
+                    return Ok(Reply::Done);
+                }
                 self.ready_live_link(&from, &to)?
             }
             _ if from.nameless().is_some() => self.ready(caller, &to, &arrival)?.max(Site::View),

@@ -1,6 +1,6 @@
 //! Opening files for the command, where the kernel cannot or must not.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use previewexec_policy::effect::FileType as Kind;
@@ -13,7 +13,8 @@ use super::held::Reply;
 use super::resolve::{Ending, Target};
 use super::writes::{Intent, Site};
 use super::{Supervisor, perform};
-use crate::view::tree::{Tree, kind, permissions};
+use crate::sandbox::channel::Request;
+use crate::view::tree::{Tree, errno_of, kind, permissions};
 use crate::view::{parent_of, split_last};
 
 const OWNER_ACCESS: Mode = Mode::RUSR.union(Mode::WUSR);
@@ -137,7 +138,20 @@ impl Supervisor<'_> {
                 .open_terminal(caller, target, &open)
                 .map(|file| Reply::Opened { file, close_on_exec });
         }
-        self.open_in(&self.view.tree, caller, target, open)
+        let shows_openers_namespaces =
+            ["/proc/sys", "/proc/sysvipc"].iter().any(|top| target.path.starts_with(top))
+                && !open.flags.intersects(OFlags::WRONLY | OFlags::RDWR);
+        // Init is not asked about permissions, so the supervisor's open comes first even then.
+        let opened = self.open_in(&self.view.tree, caller, target, open)?;
+        if !shows_openers_namespaces {
+            return Ok(opened);
+        }
+        let request = Request::OpenInside(target.path.clone().into());
+        let file = self.sandbox.exchange(&request, &[self.inner_sockets.namespace.as_fd()]);
+        Ok(Reply::Opened {
+            file: file.map_err(|error| errno_of(error.source))?.ok_or(Errno::MFILE)?,
+            close_on_exec,
+        })
     }
 
     fn open_in(&self, tree: &Tree, caller: Caller, target: &Target, open: Open) -> Result<Reply> {

@@ -1,7 +1,7 @@
 //! Making a call in the command's place, on a real path that has been checked.
 
 use std::ffi::OsStr;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 
 use nix::sched::CloneFlags;
@@ -100,7 +100,7 @@ pub(super) fn open(tree: &Tree, target: &Target, open: &Open) -> Result<OwnedFd>
     Ok(file)
 }
 
-pub(super) fn reopen(handle: &OwnedFd, open: &Open) -> Result<OwnedFd> {
+pub(super) fn reopen(handle: impl AsFd, open: &Open) -> Result<OwnedFd> {
     rustix::fs::open(path_to(handle), open_flags(open) - OFlags::NOFOLLOW - OFlags::CREATE, Mode::empty())
 }
 

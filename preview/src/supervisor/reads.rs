@@ -16,6 +16,7 @@ use super::held::Reply;
 use super::resolve::Target;
 use crate::Route;
 use crate::sandbox::dev::OWN_DIRECTORY;
+use crate::view::is_within;
 use crate::view::tree::{Tree, kind, permissions};
 
 /// Set-user-id programs that are run for the sake of that bit alone.
@@ -42,6 +43,9 @@ impl Supervisor<'_> {
         };
         if !open.flags.contains(OFlags::PATH) {
             self.admit_read(&target)?;
+        }
+        if is_within(&target.path, "/proc".as_ref()) && target.path.iter().any(|name| name == "net") {
+            self.bring_up_loopback()?;
         }
         self.settled_reads.extend(absolute.filter(|text| self.is_settled(text, &target)).cloned());
         if target.is_directory() && open.flags.intersects(OFlags::PATH | OFlags::DIRECTORY) {

@@ -62,7 +62,7 @@ pub(crate) fn run(spec: &Spec, gate: Arc<dyn Gate>, control: &Control) -> Result
             own_links: Default::default(),
             own_directories: Default::default(),
             drafts: Vec::new(),
-            opening_fifos: Default::default(),
+            waiting_readers: Default::default(),
             has_started: false,
             has_first_ids: spec.guard_reads,
             has_loopback: false,

@@ -74,14 +74,18 @@ impl Tree {
         Ok(listed.map_err(errno_of)?.into_iter().map(|entry| entry.name).collect())
     }
 
-    /// Visits `top` and all beneath it, parents first.
+    /// Visits `top` and all beneath it, parents first. What someone removes meanwhile is left out.
     pub(crate) fn walk(&self, top: &Path, visit: &mut dyn FnMut(&Path, &Stat) -> Result<()>) -> Result<()> {
         let mut pending = vec![top.to_owned()];
         while let Some(path) = pending.pop() {
-            let stat = self.stat(&path)?;
+            let stat = match self.stat(&path) {
+                Err(Errno::NOENT) if path != top => continue,
+                stat => stat?,
+            };
             visit(&path, &stat)?;
-            if kind(&stat) == FileType::Directory {
-                pending.extend(self.list(&path)?.into_iter().map(|name| path.join(name)));
+            match (kind(&stat) == FileType::Directory).then(|| self.list(&path)) {
+                None | Some(Err(Errno::NOENT)) => {}
+                Some(names) => pending.extend(names?.into_iter().map(|name| path.join(name))),
             }
         }
         Ok(())
