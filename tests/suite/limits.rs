@@ -29,6 +29,16 @@ fn the_size_of_the_stage_when_the_command_is_quick() {
 }
 
 #[test]
+fn files_that_never_reach_the_stage_count_too() {
+    let write = "head -c 3000000 /dev/zero >&3; sleep 600";
+    for open in ["exec 3> f; rm f", "exec 3> /dev/shm/f"] {
+        assert_stopped(&limited("stage_size = \"2MB\""), &format!("{open}; {write}"), "`stage_size`");
+    }
+    let in_memory = "head -c 60000000 /dev/zero > /dev/shm/f; sleep 600";
+    assert_stopped(&limited("memory = \"50MB\""), in_memory, "`memory`");
+}
+
+#[test]
 fn the_number_of_processes() {
     assert_stopped(&limited("processes = 20"), "for n in {1..60}; do sleep 600 & done; wait", "`processes`");
 }
@@ -48,7 +58,10 @@ fn memory() {
 fn a_runaway_writer_gives_the_disk_back() {
     let mut fixture = Fixture::new();
     fixture.mount("mount -t tmpfs -o size=64m small ~; mkdir ~/proj");
-    assert_stopped(&fixture, "cat /dev/zero > f; sleep 600", "nearly full");
-    wait_until("the space to be freed", || fixture.native("head -c 40000000 /dev/zero > ~/room").code == 0);
+    for line in ["cat /dev/zero > f; sleep 600", "exec 3> f; rm f; cat /dev/zero >&3; sleep 600"] {
+        assert_stopped(&fixture, line, "nearly full");
+        let fill = "head -c 40000000 /dev/zero > ~/room; written=$?; rm ~/room; exit $written";
+        wait_until("the space to be freed", || fixture.native(fill).code == 0);
+    }
     fixture.sh("touch fine").assert_applied();
 }

@@ -18,6 +18,7 @@ mod resolve;
 mod session;
 mod signals;
 mod sockets;
+mod usage;
 mod watchdog;
 mod writes;
 

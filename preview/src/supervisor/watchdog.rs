@@ -1,6 +1,5 @@
 //! Time and size limits, and the gate's tick. It starts only for a command that outlasts one period.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
@@ -9,6 +8,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 
 use super::record::Record;
+use super::usage::{Usage, size_of_tree};
 use crate::sandbox::Sandbox;
 use crate::sandbox::channel::Whom;
 use crate::{Control, Ending, Gate, Limit, Limits};
@@ -37,10 +37,11 @@ impl Watchdog {
     /// Returns when the sender is dropped.
     pub(super) fn run(self, stop: &Receiver<()>) {
         let mut growth = self.stage.as_deref().map(Growth::new);
+        let usage = Usage::of(&self.sandbox);
         for period in 0u32.. {
             let is_tick = period % PERIODS_PER_TICK == 0;
-            let stage = growth.as_mut().and_then(|growth| growth.passed(self.limits.stage_bytes));
-            if let Some(limit) = stage.or_else(|| is_tick.then(|| self.passed_by_processes()).flatten()) {
+            let stage = growth.as_mut().and_then(|growth| growth.passed(&usage, self.limits.stage_bytes));
+            if let Some(limit) = stage.or_else(|| is_tick.then(|| self.passed_in_memory(&usage)).flatten()) {
                 self.control.cut_short(Ending::PassedLimit(limit));
             }
             if is_tick {
@@ -63,27 +64,16 @@ impl Watchdog {
         }
     }
 
-    fn passed_by_processes(&self) -> Option<Limit> {
-        let entries = std::fs::read_dir(format!("/proc/{}/root/proc", self.sandbox.init)).ok()?.flatten();
-        let is_process = |name: &str| name != "1" && name.bytes().all(|byte| byte.is_ascii_digit());
-        let processes: Vec<_> =
-            entries.filter(|entry| entry.file_name().to_str().is_some_and(is_process)).collect();
+    fn passed_in_memory(&self, usage: &Usage) -> Option<Limit> {
+        let processes = usage.processes();
         if processes.len() as u64 > self.limits.processes {
             return Some(Limit::Processes);
         }
-        let most = self.limits.memory_bytes?;
-        let used: u64 = processes.iter().filter_map(|process| private_memory(&process.path())).sum();
-        (used > most).then_some(Limit::Memory)
+        if usage.shared_memory_files() > self.limits.stage_bytes {
+            return Some(Limit::StageBytes);
+        }
+        (self.limits.memory_bytes? < usage.memory(&processes)).then_some(Limit::Memory)
     }
-}
-
-/// Resident memory that no file backs.
-fn private_memory(process: &Path) -> Option<u64> {
-    let status = std::fs::read(process.join("status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let values =
-        status.lines().filter_map(|line| line.strip_prefix("RssAnon:").or(line.strip_prefix("RssShmem:")));
-    Some(values.filter_map(|value| value.split_whitespace().next()?.parse::<u64>().ok()).sum::<u64>() * 1024)
 }
 
 /// Walking a stage is slow, so that is done only when the free space says that it may be too large.
@@ -98,7 +88,7 @@ impl<'a> Growth<'a> {
         Self { stage, measured: None }
     }
 
-    fn passed(&mut self, most: u64) -> Option<Limit> {
+    fn passed(&mut self, usage: &Usage, most: u64) -> Option<Limit> {
         let space = rustix::fs::statvfs(self.stage).ok()?;
         let (free, reserve) =
             (space.f_bavail * space.f_frsize, RESERVE.min(space.f_blocks * space.f_frsize / 20));
@@ -108,7 +98,7 @@ impl<'a> Growth<'a> {
         if most >= SMALL_STAGE && at_most.is_some_and(|size| size <= most && !may_fill_disk(size)) {
             return None;
         }
-        let size = size_of_tree(self.stage);
+        let size = size_of_tree(self.stage) + usage.nameless_files();
         self.measured = Some((size, free));
         if size > most { Some(Limit::StageBytes) } else { may_fill_disk(size).then_some(Limit::FreeSpace) }
     }
@@ -117,18 +107,4 @@ impl<'a> Growth<'a> {
 /// For a command that may have been too quick for the watchdog.
 pub(super) fn is_too_large(stage: &Path, limits: &Limits) -> bool {
     limits.stage_bytes < SMALL_STAGE && size_of_tree(stage) > limits.stage_bytes
-}
-
-fn size_of_tree(top: &Path) -> u64 {
-    let (mut size, mut pending) = (0, vec![top.to_owned()]);
-    while let Some(directory) = pending.pop() {
-        for entry in std::fs::read_dir(directory).into_iter().flatten().flatten() {
-            let Ok(found) = entry.metadata() else { continue };
-            if found.is_dir() {
-                pending.push(entry.path());
-            }
-            size += found.blocks() * 512 / if found.is_dir() { 1 } else { found.nlink().max(1) };
-        }
-    }
-    size
 }

@@ -1,0 +1,85 @@
+//! How much a sandbox holds: processes, memory and disk.
+
+use std::collections::HashMap;
+use std::fs::{self, DirEntry};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use crate::sandbox::Sandbox;
+
+const BLOCK: u64 = 512;
+
+pub(super) struct Usage {
+    root: PathBuf,
+}
+
+impl Usage {
+    pub(super) fn of(sandbox: &Sandbox) -> Self {
+        Self { root: format!("/proc/{}/root", sandbox.init).into() }
+    }
+
+    /// Their directories in the sandbox's `/proc`.
+    pub(super) fn processes(&self) -> Vec<PathBuf> {
+        let is_process = |name: &[u8]| name != b"1" && name.iter().all(u8::is_ascii_digit);
+        let found = entries(&self.root.join("proc")).filter(|entry| is_process(entry.file_name().as_bytes()));
+        found.map(|entry| entry.path()).collect()
+    }
+
+    /// What is in the private `/dev`, and so in `/dev/shm`.
+    pub(super) fn shared_memory_files(&self) -> u64 {
+        rustix::fs::statvfs(self.root.join("dev"))
+            .map_or(0, |space| (space.f_blocks - space.f_bfree) * space.f_frsize)
+    }
+
+    /// Resident memory that no disk backs.
+    pub(super) fn memory(&self, processes: &[PathBuf]) -> u64 {
+        let statuses: Vec<_> =
+            processes.iter().filter_map(|process| fs::read(process.join("status")).ok()).collect();
+        let total = |key| {
+            let kibibytes = |status: &Vec<u8>| {
+                let status = String::from_utf8_lossy(status);
+                status
+                    .lines()
+                    .find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<u64>().ok())
+            };
+            statuses.iter().filter_map(kibibytes).sum::<u64>() * 1024
+        };
+        // A file that is mapped is in both.
+        total("RssAnon:") + total("RssShmem:").max(self.shared_memory_files())
+    }
+
+    /// Files on disk that are open for writing and have no name, so that no walk finds them.
+    pub(super) fn nameless_files(&self) -> u64 {
+        let size = |descriptor: DirEntry| {
+            let is_written = descriptor.metadata().ok()?.mode() & libc::S_IWUSR != 0;
+            let name = fs::read_link(descriptor.path()).ok()?.into_os_string().into_encoded_bytes();
+            let is_on_disk = !name.starts_with(b"/dev/") && !name.starts_with(b"/memfd:");
+            let file = (is_written && is_on_disk && name.ends_with(b" (deleted)"))
+                .then(|| fs::metadata(descriptor.path()))?
+                .ok()?;
+            (file.nlink() == 0).then_some(((file.dev(), file.ino()), file.blocks() * BLOCK))
+        };
+        let descriptors = self.processes().into_iter().flat_map(|process| entries(&process.join("fd")));
+        descriptors.filter_map(size).collect::<HashMap<_, _>>().values().sum()
+    }
+}
+
+pub(super) fn size_of_tree(top: &Path) -> u64 {
+    let (mut size, mut pending) = (0, vec![top.to_owned()]);
+    while let Some(directory) = pending.pop() {
+        for entry in entries(&directory) {
+            let Ok(found) = entry.metadata() else { continue };
+            if found.is_dir() {
+                pending.push(entry.path());
+            }
+            size += found.blocks() * BLOCK / if found.is_dir() { 1 } else { found.nlink().max(1) };
+        }
+    }
+    size
+}
+
+/// What vanishes meanwhile holds nothing.
+fn entries(directory: &Path) -> impl Iterator<Item = DirEntry> + use<> {
+    fs::read_dir(directory).into_iter().flatten().flatten()
+}
