@@ -27,6 +27,7 @@ struct State {
     /// Why the current run was cut short.
     cut_short: Option<Ending>,
     finished: Vec<Arc<Sandbox>>,
+    has_set_up: bool,
     spare: Option<(Sandbox, Instant)>,
 }
 
@@ -43,6 +44,15 @@ impl Control {
     pub fn get_ready(&self) {
         // The run meets the same failure, and reports it.
         locked(&self.0).spare = Sandbox::launch(true).ok().map(|sandbox| (sandbox, Instant::now()));
+    }
+
+    /// Whether a run has got far enough to keep its own time limit.
+    pub fn has_set_up(&self) -> bool {
+        locked(&self.0).has_set_up
+    }
+
+    pub(crate) fn note_set_up(&self) {
+        locked(&self.0).has_set_up = true;
     }
 
     pub(crate) fn take_spare(&self) -> Option<Sandbox> {

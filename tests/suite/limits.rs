@@ -65,3 +65,12 @@ fn a_runaway_writer_gives_the_disk_back() {
     }
     fixture.sh("touch fine").assert_applied();
 }
+
+#[test]
+fn the_time_limit_holds_while_a_path_does_not_answer() {
+    let fixture = Fixture::new();
+    fixture.setup("mkfifo ../never-written");
+    let run = fixture.shell("touch made").flags(["--policy", "../never-written", "--timeout", "10ms"]).run();
+    run.assert_code(124).assert_stderr_has("may not be answering");
+    assert!(!fixture.exists("made"));
+}

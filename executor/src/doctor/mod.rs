@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-pub(crate) use remedy::remedy_for;
+pub(crate) use remedy::{DEAD_MOUNT, remedy_for};
 
 use crate::cli::{self, Console};
 use crate::error::OrCannot;
@@ -78,9 +78,9 @@ fn try_for(patience: Duration, options: Options) -> Result<Outcome> {
     let trial = Call::argv(["/bin/sh", "-c", TRIAL]).options(options).dry_run(true).capture(4096);
     let (sender, outcome) = mpsc::channel();
     thread::Builder::new().spawn(move || drop(sender.send(trial.run()))).or_cannot(|| "start the trial")?;
-    outcome.recv_timeout(patience).map_err(|_| {
-        Error::new(format!("the trial did not finish within {patience:?}")).hint(remedy::DEAD_MOUNT)
-    })
+    outcome
+        .recv_timeout(patience)
+        .map_err(|_| Error::new(format!("the trial did not finish within {patience:?}")).hint(DEAD_MOUNT))
 }
 
 /// The verdict does not matter: the caller need not be allowed to write here.

@@ -83,7 +83,7 @@ fn remedy(host: &Host, step: Step, errno: Option<Errno>) -> String {
     remedy.to_owned()
 }
 
-pub(super) const DEAD_MOUNT: &str = "a network or automounted file system may not be answering: look in \
+pub(crate) const DEAD_MOUNT: &str = "a network or automounted file system may not be answering: look in \
     `findmnt -t nfs,nfs4,cifs,autofs,fuse.sshfs,fuse.rclone`, and unmount the dead one with `sudo umount -l`";
 
 const APPARMOR: &str = "\

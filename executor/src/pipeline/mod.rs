@@ -18,6 +18,7 @@ mod routes;
 mod sandbox;
 mod settle;
 pub(crate) mod stage_places;
+mod stuck;
 
 pub use call::{Call, Cancel};
 pub use capture::Captured;

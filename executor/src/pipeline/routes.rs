@@ -16,7 +16,7 @@ use super::job::Job;
 use super::program::Reach;
 use super::sandbox::{Finished, Pass, Sandbox, null_device};
 use super::settle::Run;
-use super::{Call, Outcome};
+use super::{Call, Outcome, stuck};
 use crate::context::is_inside_sandbox;
 use crate::error::OrCannot;
 use crate::report::Route;
@@ -45,6 +45,10 @@ pub(super) fn run(mut call: Call) -> Outcome {
 
 fn prepare(call: &mut Call, report: &mut Report, started: Instant) -> Result<(Job, [Option<Capture>; 2])> {
     call.program.validate()?;
+    if let Some(limit) = call.timeout.filter(|_| call.is_wrapper) {
+        stuck::exit_unless_set_up_within(limit, call.cancel.control().clone())
+            .or_cannot(|| "keep the time limit")?;
+    }
     let context = call.context.take().map_or_else(|| Context::open(&call.options), |open| Ok(*open))?;
     report.workspace = Some(text::unicode(context.workspace()));
     report.command = call.program.argv(context.var("PATH")).iter().map(text::unicode).collect();

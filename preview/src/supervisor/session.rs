@@ -46,6 +46,7 @@ pub(crate) fn run(spec: &Spec, gate: Arc<dyn Gate>, control: &Control) -> Result
         .and_then(|()| View::arrange(spec, &*gate, Arc::clone(&sandbox), Arc::clone(&stage)));
     let outcome = arranged.map_err(|error| root_cause(&sandbox, error)).and_then(|view| {
         let (listener, inner_sockets) = await_confinement(&sandbox)?;
+        control.note_set_up();
         let mut supervisor = Supervisor {
             spec,
             passed: &passed,
