@@ -99,3 +99,61 @@ fn assemble(code: &[Instruction]) -> BpfProgram {
     let verdicts = [libc::SECCOMP_RET_USER_NOTIF, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32];
     assembled.chain(verdicts.map(|verdict| statement(libc::BPF_RET, verdict))).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// The verdict, or `None` if the program runs off its end. `data` is a `seccomp_data` in words.
+    fn interpret(program: &[sock_filter], data: &[u32]) -> Option<u32> {
+        let (mut next, mut loaded) = (0, 0);
+        while next != program.len() {
+            let sock_filter { code, jt, jf, k } = program[next];
+            next += 1;
+            let holds = match u32::from(code) ^ libc::BPF_JMP {
+                BPF_JEQ => loaded == k,
+                BPF_JGE => loaded >= k,
+                BPF_JGT => loaded > k,
+                BPF_JSET => loaded & k != 0,
+                _ if u32::from(code) == libc::BPF_RET => return Some(k),
+                _ => {
+                    loaded = data[k as usize / 4];
+                    continue;
+                }
+            };
+            next += usize::from(if holds { jt } else { jf });
+        }
+        None
+    }
+
+    proptest! {
+        #[test]
+        fn exactly_the_named_calls_are_sent(
+            named in prop::collection::vec((0..20 as c_long, 0..6u8, 0..6u32, 0..4u32), 0..30),
+            halves in prop::collection::vec(0..4u32, 12),
+        ) {
+            let rule = |&(call, kind, argument, value): &(c_long, u8, u32, u32)| {
+                let (low, high) = (halves[2 * argument as usize], halves[2 * argument as usize + 1]);
+                match kind {
+                    0 => ((call, When::AnyBit { argument, bits: value }), low & value != 0),
+                    1 => ((call, When::Equals { argument, value }), low == value),
+                    2 => ((call, When::NotNull { argument }), low | high != 0),
+                    _ => ((call, When::Always), true),
+                }
+            };
+            let (calls, holds): (Vec<_>, Vec<_>) = named.iter().map(rule).unzip();
+            let program = notifying(calls.clone());
+            let verdict = |number, arch| interpret(&program, &[&[number, arch, 0, 0], &halves[..]].concat());
+            let sent = Some(libc::SECCOMP_RET_USER_NOTIF);
+            for number in 0..22 {
+                let is_sent = calls.iter().zip(&holds).any(|(&(call, _), &holds)| call == c_long::from(number) && holds);
+                prop_assert_eq!(verdict(number, NATIVE_ARCH), sent.filter(|_| is_sent));
+            }
+            prop_assert_eq!((verdict(21, 3), verdict(FOREIGN_CALLS, NATIVE_ARCH)), (sent, sent));
+            let missing = libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32;
+            prop_assert_eq!(verdict(LAST_REVIEWED_CALL + 1, NATIVE_ARCH), Some(missing));
+        }
+    }
+}
