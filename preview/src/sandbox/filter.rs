@@ -129,11 +129,16 @@ fn supervised(spec: &Spec, passed: &Passed, landlock_guards_sockets: bool) -> Ve
     if spec.guard_reads {
         always.extend(CHANGING_IDS);
     }
+    // Root has a number for every user and group that an ACL can name.
+    let is_root = rustix::process::geteuid().is_root();
+    if spec.route != Route::Fast && !is_root {
+        always.extend([libc::SYS_getxattr, libc::SYS_lgetxattr, libc::SYS_fgetxattr]);
+    }
     if spec.route == Route::Preview && !passed.exposes_host {
         // What is open for writing is staged already, so calls on descriptors need no help.
         calls.push((libc::SYS_utimensat, When::NotNull { argument: 1 }));
-        if !rustix::process::geteuid().is_root() {
-            always.push(libc::SYS_fchown);
+        if !is_root {
+            always.extend([libc::SYS_fchown, libc::SYS_fsetxattr]);
         }
     } else {
         always.extend([libc::SYS_utimensat, libc::SYS_fchmod, libc::SYS_fchown]);

@@ -10,6 +10,7 @@ use super::caller::Caller;
 use crate::sandbox::filter::{
     CHANGING_IDS, FOREIGN_CALLS, MOUNTING, NATIVE_ARCH, SYS_FCHMODAT2, SYS_RENAMEAT,
 };
+use crate::view::acls::is_acl;
 
 /// A path as the command gave it.
 #[derive(Debug)]
@@ -32,6 +33,9 @@ pub(super) enum Call {
         argv: u64,
     },
     Change(At, Change),
+    /// Into the buffer with this address and size.
+    ReadAcl(At, Vec<u8>, (u64, u64)),
+    ReadOtherAttribute,
     Rename {
         from: At,
         to: At,
@@ -163,6 +167,16 @@ pub(super) fn decode(caller: Caller, data: &libc::seccomp_data) -> Result<Call> 
         libc::SYS_futimesat => Call::Change(timed()?, times(caller, c, 1000)?),
         #[cfg(target_arch = "x86_64")]
         libc::SYS_utime => Call::Change(at(CWD, a, FOLLOW)?, whole_seconds(caller, b)?),
+        libc::SYS_getxattr | libc::SYS_lgetxattr | libc::SYS_fgetxattr => match (number, caller.path(b)) {
+            (libc::SYS_getxattr, Ok(name)) if is_acl(&name) => {
+                Call::ReadAcl(at(CWD, a, FOLLOW)?, name, (c, d))
+            }
+            (libc::SYS_lgetxattr, Ok(name)) if is_acl(&name) => {
+                Call::ReadAcl(at(CWD, a, NO_FOLLOW)?, name, (c, d))
+            }
+            (_, Ok(name)) if is_acl(&name) => Call::ReadAcl(descriptor(a)?, name, (c, d)),
+            _ => Call::ReadOtherAttribute,
+        },
         libc::SYS_setxattr => Call::Change(at(CWD, a, FOLLOW)?, set_attribute()?),
         libc::SYS_lsetxattr => Call::Change(at(CWD, a, NO_FOLLOW)?, set_attribute()?),
         libc::SYS_fsetxattr => Call::Change(descriptor(a)?, set_attribute()?),

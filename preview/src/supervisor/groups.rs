@@ -1,17 +1,18 @@
-//! Changes of owner or group to one that has no number in the sandbox.
+//! Calls that name a user or group with no number in the sandbox: changes of owner, and ACLs.
 
 use std::collections::HashSet;
 
+use rustix::buffer::spare_capacity;
 use rustix::fs::Gid;
 use rustix::io::{Errno, Result};
 
-use super::call::Change;
+use super::call::{At, Change};
 use super::caller::Caller;
 use super::held::Reply;
 use super::resolve::Target;
 use super::writes::{Intent, Site};
 use super::{Supervisor, perform};
-use crate::view::tree::{Tree, kind};
+use crate::view::tree::{Tree, kind, path_to};
 
 /// What such an owner or group shows as, and so what a program that preserves them passes.
 const NOBODY: u32 = 65534;
@@ -51,6 +52,35 @@ impl Supervisor<'_> {
             Site::Kernel | Site::View => self.view.change_group(&target.path, group),
         }
         .map(|()| Reply::Done)
+    }
+
+    /// The kernel would show every such id as -1, and a copy of the ACL could then not be set.
+    pub(super) fn read_acl(
+        &mut self,
+        caller: Caller,
+        at: &At,
+        name: &[u8],
+        buffer: (u64, u64),
+    ) -> Result<Reply> {
+        const LONGEST_VALUE: usize = 64 << 10;
+        let mut value = Vec::with_capacity(LONGEST_VALUE);
+        let found = self.resolve(caller, at).and_then(|target| {
+            let handle = target.stat.and_then(|_| self.view.tree.handle(&target.path))?;
+            // Most have none, and the kernel would allocate all that it is offered.
+            rustix::fs::getxattr(path_to(&handle), name, &mut [0u8; 0])?;
+            rustix::fs::getxattr(path_to(&handle), name, spare_capacity(&mut value))
+        });
+        if found.is_err() || !self.view.is_foreign_acl(name, &value) {
+            return Ok(Reply::Resume);
+        }
+        match buffer {
+            (_, 0) => {}
+            (_, room) if room < value.len() as u64 => return Err(Errno::RANGE),
+            // Its process id may have gone to a process outside.
+            _ if !self.held.listener.is_waiting(caller.id) => return Err(Errno::SRCH),
+            (address, _) => caller.write(address, &value)?,
+        }
+        Ok(Reply::Length(value.len()))
     }
 
     /// `sed -i` and `cp -p` still have the original open when they pass its group on.

@@ -15,6 +15,7 @@ pub(super) enum Reply {
     /// The kernel makes the call. Nothing that was read from the caller may matter to safety.
     Resume,
     Done,
+    Length(usize),
     Opened {
         file: OwnedFd,
         close_on_exec: bool,
@@ -37,7 +38,8 @@ impl Held {
     pub(super) fn reply(&self, caller: Caller, answer: Result<Reply>) {
         match answer {
             Ok(Reply::Resume) => self.listener.resume(caller.id),
-            Ok(Reply::Done) => self.listener.finish(caller.id, Ok(())),
+            Ok(Reply::Done) => self.listener.finish(caller.id, Ok(0)),
+            Ok(Reply::Length(length)) => self.listener.finish(caller.id, Ok(length)),
             Ok(Reply::Opened { file, close_on_exec }) => {
                 self.listener.finish_with(caller.id, file.as_fd(), close_on_exec)
             }

@@ -129,6 +129,8 @@ impl Supervisor<'_> {
             Call::Access(at, access) => self.access(caller, &at, access),
             Call::Exec { program, argv } => self.exec(caller, &program, argv),
             Call::Change(at, change) => self.change(caller, &at, &change),
+            Call::ReadAcl(at, name, buffer) => self.read_acl(caller, &at, &name, buffer),
+            Call::ReadOtherAttribute => Ok(Reply::Resume),
             Call::Rename { from, to, flags } => self.rename(caller, &from, &to, flags),
             Call::Link { from, to } => self.link(caller, &from, &to),
             Call::Socket(call) => self.socket_call(caller, call),

@@ -55,6 +55,18 @@ pub(super) enum Site {
 
 impl Supervisor<'_> {
     pub(super) fn change(&mut self, caller: Caller, at: &At, change: &Change) -> Result<Reply> {
+        let foreign_acl = match change {
+            Change::SetAttribute { name, value, .. } if self.view.is_foreign_acl(name, value) => {
+                Some((name, value))
+            }
+            // What is open for writing is staged already.
+            Change::SetAttribute { .. }
+                if at.path.is_none() && self.spec.route == Route::Preview && !self.passed.exposes_host =>
+            {
+                return Ok(Reply::Resume);
+            }
+            _ => None,
+        };
         let target = match self.resolve(caller, at) {
             Ok(target) => target,
             Err(errno) => return self.unresolved(errno, false),
@@ -91,6 +103,10 @@ impl Supervisor<'_> {
         };
         if matches!(change, Change::Times(_)) {
             self.renew_rest_of_pack(caller, &target.path);
+        }
+        if let Some((name, value)) = foreign_acl.filter(|_| site != Site::Host) {
+            let _as_caller = self.as_caller(caller, false)?;
+            return self.view.set_foreign_acl(&target.path, name, value).map(|()| Reply::Done);
         }
         if matches!(change, Change::RemoveDirectory | Change::MakeDirectory(_)) {
             self.resolver.forget(&target.path);

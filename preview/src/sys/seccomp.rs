@@ -52,11 +52,11 @@ impl Listener {
 
     /// Leaves the call to the kernel.
     pub(crate) fn resume(&self, id: u64) {
-        self.send(id, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32);
+        self.send(id, Ok(0), libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32);
     }
 
-    pub(crate) fn finish(&self, id: u64, result: Result<(), Errno>) {
-        self.send(id, result.err().map_or(0, |errno| -errno.raw_os_error()), 0);
+    pub(crate) fn finish(&self, id: u64, result: Result<usize, Errno>) {
+        self.send(id, result, 0);
     }
 
     /// Makes the call return a copy of `fd`.
@@ -96,8 +96,9 @@ impl Listener {
         self.request(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request)
     }
 
-    fn send(&self, id: u64, error: i32, flags: u32) {
-        let mut response = libc::seccomp_notif_resp { id, val: 0, error, flags };
+    fn send(&self, id: u64, result: Result<usize, Errno>, flags: u32) {
+        let error = result.err().map_or(0, |errno| -errno.raw_os_error());
+        let mut response = libc::seccomp_notif_resp { id, val: result.unwrap_or(0) as i64, error, flags };
         // It fails only if the caller has died meanwhile.
         let _ = rustix::io::retry_on_intr(|| self.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response));
     }

@@ -1,5 +1,6 @@
 //! The command's view of the file system, as the supervisor plans and changes it.
 
+pub(crate) mod acls;
 mod bulk_move;
 pub(crate) mod copy;
 pub(crate) mod covers;

@@ -150,7 +150,9 @@ impl View {
                 Err(Errno::XDEV | Errno::OVERFLOW) => {}
                 result => return result,
             }
-            copy_entry(&self.tree.handle(from)?, to_directory.as_fd(), to_name)?;
+            let source = self.tree.handle(from)?;
+            copy_entry(&source, to_directory.as_fd(), to_name)?;
+            self.copy_foreign_acls(&source, to)?;
             self.adopt_if_foreign(to, &stat)?;
         }
         rustix::fs::unlinkat(from_directory, from_name, AtFlags::empty())
@@ -173,6 +175,7 @@ impl View {
             names.iter().try_for_each(|name| self.move_entry(&from.join(name), &to.join(name), groups))
         })?;
         copy_metadata(&source, &copy)?;
+        self.copy_foreign_acls(&source, to)?;
         self.adopt_if_foreign(to, stat)?;
         self.release(from)?;
         let (from_directory, from_name) = self.tree.entry(from)?;

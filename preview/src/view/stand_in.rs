@@ -95,7 +95,7 @@ impl View {
     }
 
     /// A change of nothing is enough.
-    fn copy_up(&self, path: &Path) -> Result<()> {
+    pub(super) fn copy_up(&self, path: &Path) -> Result<()> {
         let handle = self.tree.handle(path)?;
         let stat = rustix::fs::fstat(&handle)?;
         match kind(&stat) {
@@ -132,9 +132,10 @@ impl View {
         }
         self.raise_directory(parent_of(path))?;
         let (directory, name) = self.tree.entry(path)?;
-        let passing = passing_name()?;
+        let (source, passing) = (self.tree.handle(path)?, passing_name()?);
         without_trace_in(&directory, || {
-            copy_entry(&self.tree.handle(path)?, directory.as_fd(), OsStr::new(&passing))?;
+            copy_entry(&source, directory.as_fd(), OsStr::new(&passing))?;
+            self.copy_foreign_acls(&source, &path.with_file_name(&passing))?;
             rustix::fs::renameat(&directory, &passing, &directory, name)
         })?;
         self.adopt(path, stat, self.mode_for(path, stat))

@@ -28,6 +28,24 @@ fn foreign_files_do_not_look_like_the_callers() {
 }
 
 #[test]
+fn acls_that_name_others_are_shown_set_copied_and_moved() {
+    let given = format!(
+        "mkdir -p d/s; for f in d/s/f shared edited plain; do echo old > $f; done; chgrp {0} shared
+         setfacl -m u:5:rwx,g::-,g:{0}:r d/s d/s/f shared edited; setfacl -dm u:6:r d/s",
+        other_group()
+    );
+    for line in [
+        "mv d e; touch e/s/new",
+        "cp -a d copy; cp -p edited twin",
+        "sed -i s/old/new/ edited; echo more >> shared",
+        "setfacl -m u:7:rw plain edited; setfacl -dm g:8:rx d; touch d/new; stat -c %a plain",
+        r#"t=$(mktemp); setfacl -m u:7:r "$t"; mv "$t" from-tmp"#,
+    ] {
+        same_as_native(&given, &format!("set -e; {line}; find . | sort | xargs getfacl -nc"));
+    }
+}
+
+#[test]
 fn git_still_checks_ownership() {
     let (fixture, _) =
         same_as_native("git init -q", "touch f; git status --short; ! git config safe.directory");

@@ -16,6 +16,7 @@ use super::{Handle, Status};
 use crate::stage::Timestamp;
 use crate::sys::attributes::surely_has_none;
 use crate::sys::owner::as_owner;
+use crate::view::acls::is_acl;
 
 const OVERLAY_PREFIX: &[u8] = b"user.overlay.";
 const OPAQUE: &[u8] = b"user.overlay.opaque";
@@ -196,8 +197,7 @@ impl Handle {
 
 /// Whether an attribute can be set without privilege, and means nothing to an overlay.
 pub fn is_users_attribute(name: &[u8]) -> bool {
-    name.starts_with(b"system.posix_acl_")
-        || (name.starts_with(b"user.") && !name.starts_with(OVERLAY_PREFIX))
+    is_acl(name) || (name.starts_with(b"user.") && !name.starts_with(OVERLAY_PREFIX))
 }
 
 fn is_ordinary(name: &[u8]) -> bool {
