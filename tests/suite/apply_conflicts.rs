@@ -281,14 +281,14 @@ const LINKED: &str =
 
 /// When the host acts.
 #[derive(Clone, Copy, Debug)]
-enum Moment {
+pub enum Moment {
     BeforeTheCommand,
     AfterTheCommand,
     BeforeTheApproval,
 }
 
 impl Moment {
-    fn run(self, fixture: &Fixture, line: &str, host: &str) -> Run {
+    pub fn run(self, fixture: &Fixture, line: &str, host: &str) -> Run {
         match self {
             Self::BeforeTheCommand => {
                 let mut running = fixture.shell(&format!("touch early; echo ready; read -r; {line}")).spawn();

@@ -6,6 +6,7 @@ mod apply_entries;
 mod apply_kept;
 mod apply_parallel;
 mod apply_random;
+mod apply_references;
 mod apply_undo;
 mod bad_input;
 mod docs;

@@ -24,7 +24,7 @@ pub type Relinks = BTreeMap<(u64, Timestamp), Timestamp>;
 
 pub struct Baseline<'a> {
     pub started: Timestamp,
-    /// The digest that a git index had, if that is known.
+    /// The digest that a git index had, or the packed references at a path, if that is known.
     index: &'a dyn Fn(&Path) -> Option<u64>,
     restored: Restored,
     store: &'a Store,

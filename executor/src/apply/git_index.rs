@@ -11,7 +11,8 @@ use previewexec_preview::stage::files::Handle;
 use super::survey::shorten;
 
 const SIZE_LIMIT: u64 = 256 << 20;
-const HELD_LIMIT: usize = 32;
+const HELD_LIMIT: usize = 64;
+pub const PACKED_REFS: &str = "packed-refs";
 /// Times, device and inode come before an entry's mode. Owner and size follow it.
 const MODE: std::ops::Range<usize> = 24..28;
 const STAT_BYTES: usize = 40;
@@ -85,13 +86,13 @@ fn digest(mut rest: &[u8], hash_bytes: usize) -> Option<u64> {
     (rest.len() == hash_bytes && (2..=4).contains(&version)).then(|| shorten(hasher.finalize()))
 }
 
-/// The indexes as a run found them. git replaces an index by renaming, so a descriptor keeps the old one.
+/// Each index and `packed-refs` as a run found it. git replaces them by renaming, so a descriptor keeps the old one.
 #[derive(Debug, Default)]
 pub struct HeldIndexes(Mutex<HashMap<PathBuf, Handle>>);
 
 impl HeldIndexes {
     pub fn hold(&self, path: &Path) {
-        if !is_index(path) {
+        if !is_index(path) && !path.ends_with(PACKED_REFS) {
             return;
         }
         let mut held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -100,12 +101,21 @@ impl HeldIndexes {
         }
     }
 
-    /// `None` unless the index is known to be the one that was there when the run `started`.
     pub fn digest(&self, path: &Path, started: Timestamp) -> Option<u64> {
+        is_index(path).then(|| self.first(path, started, digest_of))?
+    }
+
+    /// `None` unless the file is known to be the one that was there when the run `started`.
+    pub fn first<T>(
+        &self,
+        path: &Path,
+        started: Timestamp,
+        read: impl FnOnce(&Handle) -> Option<T>,
+    ) -> Option<T> {
         let held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         held.get(path)
             .filter(|index| index.status().is_ok_and(|found| found.modified < started))
-            .and_then(digest_of)
+            .and_then(read)
     }
 
     pub fn paths(&self) -> Vec<PathBuf> {

@@ -1,4 +1,4 @@
-//! Takes git's own locks on the branches that an apply moves, and so on their logs.
+//! Takes git's own locks on the branches that an apply moves, and so on their logs, and on `packed-refs`.
 //!
 //! Without them a `git gc` could prune a branch that has just landed, or copy a log that is then taken back.
 
@@ -12,6 +12,7 @@ use previewexec_preview::stage::files::Handle;
 use previewexec_preview::stage::{Change, Changes};
 use serde::{Deserialize, Serialize};
 
+use super::git_packed;
 use super::git_refs::{is_among_branches, is_log};
 
 /// An editor's `git status` holds the index's lock for a moment.
@@ -28,7 +29,7 @@ pub fn is_ours(lock: &Handle) -> bool {
 }
 
 impl GitLocks {
-    /// One for each of the host's logs that the run writes to.
+    /// One for each of the host's logs that the run writes to, and one where it deletes a reference.
     pub fn needed_by(changes: &Changes) -> Self {
         let stays = |path: &Path| {
             changes.find(path).is_none_or(|id| {
@@ -49,6 +50,8 @@ impl GitLocks {
                 }
             }
         }
+        let repositories = git_packed::repositories(changes).into_iter();
+        locks.extend(repositories.filter_map(|id| git_packed::needed_lock(changes, id)));
         let is_the_runs = |lock: &Path| changes.find(lock).is_some_and(|id| changes[id].is_effect());
         locks.retain(|lock| !is_the_runs(lock) && lock.ancestors().all(stays));
         Self(locks)

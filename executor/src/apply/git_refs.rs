@@ -28,17 +28,17 @@ pub fn is_among_branches(path: &Path) -> bool {
     split_branch(path).is_some_and(|(top, _)| !top.ends_with("logs"))
 }
 
-fn read(file: &Handle) -> Option<Vec<u8>> {
+pub fn read(file: &Handle) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     file.read().ok()?.take(SIZE_LIMIT).read_to_end(&mut bytes).ok()?;
     Some(bytes).filter(|bytes| (bytes.len() as u64) < SIZE_LIMIT)
 }
 
-fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     bytes.split_inclusive(|byte| *byte == b'\n')
 }
 
-fn word(line: &[u8], index: usize) -> Option<&[u8]> {
+pub fn word(line: &[u8], index: usize) -> Option<&[u8]> {
     line.trim_ascii_end().split(|byte| *byte == b' ').nth(index)
 }
 

@@ -1,5 +1,6 @@
 //! Stages that wait for a decision, or that are kept to be looked at.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use previewexec_preview::stage::{Change, Changes, EntryId, PathError, Timestamp,
 use serde::{Deserialize, Serialize};
 
 use super::format::{read_frame, write_frame};
+use super::git_packed;
 use super::records::LARGE;
 use super::store::{Claim, Store};
 use super::{Landing, Options};
@@ -32,8 +34,8 @@ pub(super) struct Label {
     /// Why the stage was dropped. Its label stays for a while, to tell whoever comes to approve it.
     pub expired: Option<String>,
     digest: String,
-    /// The digests that git indexes had when the run began, by their paths' lossless text.
-    indexes: Vec<(String, u64)>,
+    /// The digests that git indexes and packed references had when the run began, by their paths' lossless text.
+    indexes: BTreeMap<String, u64>,
 }
 
 /// A kept stage. Nobody else can apply or drop it while this lives, so do not hold it while waiting.
@@ -51,6 +53,8 @@ impl Claim {
         let (digest, bytes) = digest(changes, pending)?;
         let first =
             |path: PathBuf| Some((text::unicode(&path), self.indexes.digest(&path, changes.started())?));
+        let packed = git_packed::first_digests(changes, &self.indexes);
+        let packed = packed.into_iter().map(|(path, digest)| (text::unicode(&path), digest));
         let label = Label {
             kept: Timestamp::now(),
             directory: changes.directory().to_owned(),
@@ -58,7 +62,7 @@ impl Claim {
             is_pending: pending,
             expired: None,
             digest,
-            indexes: self.indexes.paths().into_iter().filter_map(first).collect(),
+            indexes: self.indexes.paths().into_iter().filter_map(first).chain(packed).collect(),
         };
         self.store.write_kept(&self.id, &label, Some(changes))?;
         if bytes > LARGE {
@@ -145,10 +149,7 @@ impl Kept {
             ))
             .hint("deny the request, and run the command again"));
         }
-        let index = &|path: &Path| {
-            let path = text::unicode(path);
-            self.label.indexes.iter().find(|(known, _)| *known == path).map(|(_, digest)| *digest)
-        };
+        let index = &|path: &Path| self.label.indexes.get(&text::unicode(path)).copied();
         let landing = self.claim.land(&self.changes, options, index)?;
         if matches!(landing, Landing::Applied { .. }) {
             self.claim.store.forget_kept(&self.claim.id);

@@ -17,6 +17,7 @@ mod exclusion;
 mod format;
 mod git_index;
 mod git_locks;
+mod git_packed;
 mod git_refs;
 mod graft;
 mod kept;

@@ -1,5 +1,6 @@
 //! The store's directories and locks, and the way from a checked stage to the host.
 
+use std::cell::LazyCell;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -16,6 +17,7 @@ use super::baseline::{Baseline, recall_restored};
 use super::format::write_frame;
 use super::git_index::{HeldIndexes, is_in_git_directory};
 use super::git_locks::GitLocks;
+use super::git_packed;
 use super::meter::Meter;
 use super::places::Places;
 use super::plan::{Plan, Step};
@@ -162,17 +164,21 @@ pub(super) fn move_to_trash(stage: &Path, suffix: &str) -> io::Result<()> {
 
 impl Claim {
     /// Call it with the workspace's git index before the run, and with each path that the command
-    /// reads. It holds on to git indexes, to tell a refresh from a change, and is free for other paths.
+    /// reads. It holds on to git's indexes and `packed-refs`, to tell upkeep from a change, and is free for
+    /// other paths.
     pub fn note_read(&self, path: &Path) {
         self.indexes.hold(path);
     }
 
     /// Lands the changes, unless someone else's are in the way.
     pub fn apply(&self, changes: &Changes, options: Options) -> Result<Landing> {
-        self.land(changes, options, &|path| self.indexes.digest(path, changes.started()))
+        let packed = LazyCell::new(|| git_packed::first_digests(changes, &self.indexes));
+        let first =
+            |path: &Path| self.indexes.digest(path, changes.started()).or_else(|| packed.get(path).copied());
+        self.land(changes, options, &first)
     }
 
-    /// `index` gives the digest that a git index had when the run began.
+    /// `index` gives the digest that a git index, or the packed references at a path, had when the run began.
     pub(super) fn land(
         &self,
         changes: &Changes,
@@ -180,7 +186,10 @@ impl Claim {
         index: &dyn Fn(&Path) -> Option<u64>,
     ) -> Result<Landing> {
         let store = &self.store;
-        if !changes.roots().any(|root| changes[root].has_changes) {
+        // The deletion of a reference that the host has packed meanwhile looks like no change.
+        if !changes.roots().any(|root| changes[root].has_changes)
+            && git_packed::repositories(changes).is_empty()
+        {
             store.discard(changes.directory());
             return Ok(Landing::Applied { distortions: Vec::new() });
         }

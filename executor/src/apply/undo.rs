@@ -13,6 +13,7 @@ use previewexec_preview::stage::{Notices, Timestamp};
 use super::baseline::{Baseline, Restored};
 use super::conflict::{Conflict, Conflicts, Reason, are_identical, examine_tree, is_held};
 use super::git_index::holds_objects;
+use super::git_packed;
 use super::meter::{Meter, Progress};
 use super::places::{Places, is_near, stored_name};
 use super::plan::{Action, Graft, Overwrite, Plan, Set, Source, Step, Swap, Within};
@@ -205,6 +206,11 @@ impl Reverser<'_> {
                 self.conflicts.add(&path, reason);
             }
             meter.advance(1);
+        }
+        if self.conflicts.0.is_empty() {
+            for Conflict { path, reason } in git_packed::undo_conflicts(done, self.run.applied)? {
+                self.conflicts.add(&path, reason);
+            }
         }
         let again = |at: &Within| Some(Within { step: *self.reversed.get(&at.step)?, path: at.path.clone() });
         let back = |graft: &Graft| {

@@ -125,6 +125,7 @@ impl Run {
             let own_git_directory = job.context.workspace().join(".git");
             for directory in job.context.config.places().git_dirs.iter().chain([&own_git_directory]) {
                 claim.note_read(&directory.join("index"));
+                claim.note_read(&directory.join("packed-refs"));
             }
             *job.claim.write().unwrap_or_else(PoisonError::into_inner) = Some(claim);
         }

@@ -19,6 +19,7 @@ use super::baseline::Baseline;
 use super::conflict::{Conflict, Conflicts, Reason};
 use super::exclusion::Exclusions;
 use super::git_index::is_in_git_directory;
+use super::git_packed;
 use super::meter::Meter;
 use super::places::is_own;
 use super::plan::{Action, Plan, Set, Step};
@@ -98,6 +99,14 @@ pub fn plan(
     let (path, conflicts) = Default::default();
     let mut planner = Planner { changes, options, baseline, meter, store_mount, path, conflicts, result };
     planner.plan().at("examine", &planner.path)?;
+    if planner.conflicts.0.is_empty() {
+        for Conflict { path, reason } in git_packed::apply_conflicts(changes, baseline)? {
+            let is_left_out = options.exclude.is_some_and(|matches| path.ancestors().any(matches));
+            if !is_left_out && !(options.is_cache)(&path) {
+                planner.conflicts.add(&path, reason);
+            }
+        }
+    }
     Ok(Planned { conflicts: planner.conflicts.0, ..planner.result })
 }
 
