@@ -33,6 +33,8 @@ build_suite() {
 # Runs a command as the current user and, for root, again as an ordinary one.
 as_each_user() {
     local status=0
+    # A job in the background ignores SIGINT, which the tests send.
+    set -- env --default-signal=HUP,INT,QUIT "$@"
     say "as user $EUID"
     "$@" || status=$?
     if is_root; then
