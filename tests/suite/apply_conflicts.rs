@@ -164,6 +164,14 @@ fn a_host_process_keeps_writing_to_the_file_that_everyone_sees() {
         ("sed -i s/old/x/ d/f", "d/f", "x\nhost\n"),
         ("mv d/f d/f.1; touch d/f", "d/f.1", "old\nhost\n"),
         ("mv d e", "e/f", "old\nhost\n"),
+        ("mv d e; mkdir d; mv e/f d/", "d/f", "old\nhost\n"),
+        ("mv d e; mkdir d; mv d z", "e/f", "old\nhost\n"),
+        ("mv d e; mv e/f a; echo new > e/f", "a", "old\nhost\n"),
+        ("test-helper exchange other d", "other/f", "old\nhost\n"),
+        ("test-helper exchange d other", "other/f", "old\nhost\n"),
+        ("echo new > g; test-helper exchange g d/f", "g", "old\nhost\n"),
+        ("mv d/f f", "f", "old\nhost\n"),
+        ("ln d/f g; rm d/f", "g", "old\nhost\n"),
     ] {
         for disk in Disk::BOTH {
             let fixture = disk.with(GIVEN);
@@ -172,6 +180,45 @@ fn a_host_process_keeps_writing_to_the_file_that_everyone_sees() {
             log.write_all(b"host\n").unwrap();
             assert_eq!(fixture.read(path), expected, "{line}");
         }
+    }
+}
+
+#[test]
+fn an_undo_takes_no_file_from_under_its_writer() {
+    for disk in Disk::BOTH {
+        for (line, path) in [
+            ("mv d e; echo run >> e/f", "e/f"),
+            ("mv f g; echo run >> g", "g"),
+            ("mkdir -p new/sub; touch new/sub/log", "new/sub/log"),
+        ] {
+            let fixture = disk.with(GIVEN);
+            fixture.sh(line).assert_applied();
+            let (log, applied) = (appender(&fixture, path), fixture.tree("."));
+            fixture.cli(["undo"]).assert_conflict(path).assert_stderr_has("open for writing");
+            fixture.tree(".").assert_same(&applied);
+            drop(log);
+        }
+        let fixture = disk.with(GIVEN);
+        fixture.sh("mv d e; echo run >> e/f").assert_applied();
+        let mut log = appender(&fixture, "e/sub/f");
+        fixture.cli(["undo"]).assert_code(0);
+        log.write_all(b"host\n").unwrap();
+        assert_eq!(fixture.read("d/sub/f"), "old\nhost\n");
+    }
+}
+
+#[test]
+fn a_directory_that_is_moved_back_to_its_path_keeps_its_inode() {
+    let line = "mv d e; mkdir d; mv e/sub d/";
+    for disk in Disk::BOTH {
+        disk.same_as_native_and_undone(GIVEN, line);
+        let fixture = disk.with(GIVEN);
+        let inodes = || fixture.setup("stat -c %i d/sub d/sub/f");
+        let before = inodes();
+        assert_eq!(fixture.sh(line).assert_applied().effects_of("rename").len(), 1);
+        assert_eq!(inodes(), before);
+        fixture.cli(["undo"]).assert_code(0);
+        assert_eq!(inodes(), before);
     }
 }
 
@@ -190,6 +237,9 @@ fn so_it_does_after_an_undo() {
 
 #[test]
 fn where_it_could_not_the_apply_is_refused() {
+    let fixture = Disk::Home.with(GIVEN);
+    let _log = appender(&fixture, "d/f");
+    fixture.sh("mv d e; mkdir d; mv e/f d/; echo run >> d/f").assert_conflict("d/f");
     for (given, line) in [(r#"ln f "$OUT/twin""#, "echo run >> f"), ("", "mv f g; echo run >> g")] {
         let fixture = Disk::Home.with(&format!("echo old > f; {given}"));
         let _log = appender(&fixture, "f");
@@ -403,6 +453,7 @@ fn a_host_process_inside_a_renamed_directory_moves_with_it() {
         ("mv d e; mkdir d; touch d/f", "e"),
         ("mv other gone; mv d other; touch other/sub/new", "other"),
         ("test-helper exchange d other", "other"),
+        ("test-helper exchange other d", "other"),
     ] {
         for disk in Disk::BOTH {
             disk.same_as_native_and_undone(GIVEN, line);

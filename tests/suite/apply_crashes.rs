@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use crate::support::*;
 
-const GIVEN: &str =
-    "mkdir -p gone/in moved/in; echo old | tee edited gone/in/f moved/{f,gone,in/f} mode open linked type";
+const GIVEN: &str = "mkdir -p gone/in moved/in; echo old | tee edited gone/in/f moved/{f,gone,out,in/f} mode open linked type";
 /// One of each kind of step. `.envrc` makes it wait, so that the apply can be run by itself.
 const LINE: &str = "set -e; echo new | tee -a edited open .envrc; rm -r gone type; mkdir -p type/in
-    ln linked type/in/twin; mv moved there; chmod 600 mode; echo new >> there/in/f; mv there/gone there/in/new; chmod 750 there";
+    ln linked type/in/twin; mv moved there; chmod 600 mode; echo new >> there/in/f; mv there/gone there/in/new; chmod 750 there
+    mv there/out early";
 
 /// The calls with which an apply changes anything. Those with `?` do not exist on every architecture.
 const CALLS: &str = "renameat2,?rename,?renameat,?unlink,unlinkat,linkat,mkdirat,symlinkat,?chmod,fchmod,fchmodat,\

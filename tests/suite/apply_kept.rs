@@ -3,7 +3,7 @@
 use crate::apply_undo::{sweep, wait_until_forgotten};
 use crate::support::*;
 
-fn approve(fixture: &Fixture, run: &Run, options: &[&str]) -> Run {
+pub fn approve(fixture: &Fixture, run: &Run, options: &[&str]) -> Run {
     fixture.previewexec(["approve", run.request_id(), "--by", "tester"]).args(options).run()
 }
 
@@ -41,6 +41,31 @@ fn exclusions_reach_into_new_removed_and_renamed_trees() {
         fixture.cli(["undo"]).assert_code(0);
         fixture.tree(".").assert_same(&before);
     }
+}
+
+#[test]
+fn a_directory_that_keeps_an_excluded_entry_is_not_replaced_and_its_replacement_stays_put() {
+    for (line, excluded) in [
+        ("rm -r b; mv a b", "b/h"),
+        ("mv b b.old; mv a b", "b.old/h"),
+        ("mv a t; mv b a; mv t b; echo x >> b/f", "a/h"),
+        ("rm -r b; mv a/f b", "b/h"),
+    ] {
+        let fixture = Disk::Home.with("mkdir -p a/s b; touch a/f a/g a/s/f b/h");
+        approve(&fixture, &fixture.sh(&format!("{line}; touch .envrc")), &["--exclude", excluded])
+            .assert_code(0);
+        let files = fixture.setup("find . -type f | LC_ALL=C sort | xargs");
+        assert_eq!(files, "./.envrc ./a/f ./a/g ./a/s/f ./b/h\n", "{line}");
+    }
+}
+
+#[test]
+fn bytecode_that_is_dropped_holds_no_rename_back() {
+    let fixture =
+        Disk::Home.with(r#"(cd "$OUT"; mkdir -p {a,b}/__pycache__; touch a/f b/h {a,b}/__pycache__/m.pyc)"#);
+    let run = fixture.sh(r#"cd "$OUT"; rm -r b; mv a b; echo new > b/__pycache__/m.pyc"#);
+    approve(&fixture, &run, &[]).assert_code(0);
+    assert_eq!(fixture.setup(r#"cd "$OUT"; find a b -type f || true"#), "b/f\n");
 }
 
 #[test]

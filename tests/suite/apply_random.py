@@ -1,5 +1,6 @@
 """Carries out the file operations in its arguments, and prints what each gave."""
 
+import ctypes
 import errno
 import os
 import shutil
@@ -22,6 +23,12 @@ def save(path, text):
     os.rename(path + ".tmp", path)
 
 
+def exchange(path, other):
+    here, flag = -100, 2  # AT_FDCWD, RENAME_EXCHANGE
+    if ctypes.CDLL(None, use_errno=True).renameat2(here, path.encode(), here, other.encode(), flag):
+        raise OSError(ctypes.get_errno(), path)
+
+
 def remove_tree(path):
     if os.path.islink(path) or not os.path.isdir(path):
         return os.unlink(path)
@@ -40,6 +47,7 @@ OPERATIONS = {
     "symlink": lambda path, other, n: os.symlink(other, path),
     "link": lambda path, other, n: os.link(path, other, follow_symlinks=False),
     "rename": lambda path, other, n: os.rename(path, other),
+    "exchange": lambda path, other, n: exchange(path, other),
     "unlink": lambda path, _, n: os.unlink(path),
     "rmdir": lambda path, _, n: os.rmdir(path),
     "rmtree": lambda path, _, n: remove_tree(path),

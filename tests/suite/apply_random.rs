@@ -7,6 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
+use crate::apply_kept::approve;
 use crate::support::*;
 
 /// Few names, so that operations meet. Each starts as a directory, a file or nothing.
@@ -31,6 +32,7 @@ const ALL: &[&str] = &[
     "rename",
     "rename",
     "rename",
+    "exchange",
     "unlink",
     "rmdir",
     "rmtree",
@@ -57,23 +59,50 @@ fn operations(names: &'static [&'static str], most: usize) -> impl Strategy<Valu
     vec(one, 0..most).prop_map(|all| all.join(" "))
 }
 
-fn run_sequences(disk: Disk) {
-    let config = Config {
+fn runner(stream: u64) -> TestRunner {
+    TestRunner::new(Config {
         cases: repeats("PREVIEWEXEC_TEST_SEQUENCES", 12) as u32,
-        rng_seed: RngSeed::Fixed(repeats("PREVIEWEXEC_TEST_SEED", 1) * 2 + disk as u64),
+        rng_seed: RngSeed::Fixed(repeats("PREVIEWEXEC_TEST_SEED", 1) * 2 + stream),
         max_shrink_iters: 200,
         failure_persistence: None,
         ..Config::default()
-    };
-    let python = format!("python3 -IS '{}'", repository().join("tests/suite/apply_random.py").display());
-    let result =
-        TestRunner::new(config).run(&(operations(MAKING, 8), operations(ALL, 50)), |(given, line)| {
-            disk.same_as_native_and_undone(
-                &format!("{START}; {python} {given}"),
-                &format!("{python} {line}"),
-            );
-            Ok(())
-        });
+    })
+}
+
+fn python() -> String {
+    format!("python3 -IS '{}'", repository().join("tests/suite/apply_random.py").display())
+}
+
+fn run_sequences(disk: Disk) {
+    let python = python();
+    let result = runner(disk as u64).run(&(operations(MAKING, 8), operations(ALL, 50)), |(given, line)| {
+        disk.same_as_native_and_undone(&format!("{START}; {python} {given}"), &format!("{python} {line}"));
+        Ok(())
+    });
+    result.unwrap_or_else(|failure| panic!("{failure}"));
+}
+
+#[test]
+fn no_exclusion_loses_what_the_whole_run_would_keep() {
+    const MOVING: &[&str] = &["rename", "rename", "rename", "exchange", "mkdir", "rmtree", "write", "link"];
+    let given = format!("{START}; for f in $(find . -type f); do echo first:$f > $f; done");
+    let contents = |fixture: &Fixture| fixture.setup("grep -rh ^first: . || true");
+    let result = runner(0).run(&(operations(MOVING, 16), vec(0..100_usize, 1..3)), |(line, picks)| {
+        let line = format!("{} {line}", python());
+        let (control, fixture) = (Disk::Home.with(&given), Disk::Home.with(&given));
+        control.native(&line).assert_code(0);
+        let paths =
+            [&control, &fixture].map(|side| side.setup("find . -mindepth 1 -printf '%P\n' | sort")).concat();
+        let paths: Vec<_> = paths.lines().collect();
+        let options: Vec<_> =
+            picks.iter().flat_map(|pick| ["--exclude", paths[pick % paths.len()]]).collect();
+        approve(&fixture, &fixture.sh(&format!("{line}; touch .envrc")), &options).assert_code(0);
+        let left = contents(&fixture);
+        for content in contents(&control).lines() {
+            assert!(left.lines().any(|found| found == content), "{content} is lost with {options:?}");
+        }
+        Ok(())
+    });
     result.unwrap_or_else(|failure| panic!("{failure}"));
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use previewexec_policy::effect::FileType;
 use previewexec_preview::stage::Changes;
-use previewexec_preview::stage::files::{Handle, Properties, Status, is_locked, same_content};
+use previewexec_preview::stage::files::{Handle, Properties, Status, has_writer, is_locked, same_content};
 
 use super::baseline::Baseline;
 use super::survey::{Visited, survey};
@@ -67,6 +67,26 @@ pub(super) fn are_identical(a: &Handle, b: &Handle) -> io::Result<bool> {
 /// mean that it is alone, and then deletes a log that the host is still writing.
 pub(super) fn is_held(entry: &Handle, status: &Status) -> bool {
     status.kind == FileType::File && entry.read().is_ok_and(is_locked)
+}
+
+/// The first file of a tree that another process writes to or has locked, apart from those that `stay`.
+pub(super) fn find_in_use(
+    top: &Handle,
+    path: &Path,
+    stay: &(dyn Fn(&Path) -> bool + Sync),
+) -> io::Result<Option<Conflict>> {
+    let parts = survey(top, path, &|found: &mut Vec<Conflict>, entry| {
+        if entry.status.kind == FileType::File
+            && !stay(entry.path)
+            && let Ok(file) = entry.open().and_then(|file| file.read())
+        {
+            let reason =
+                if has_writer(&file) { Some(Reason::Open) } else { is_locked(file).then_some(Reason::Held) };
+            found.extend(reason.map(|reason| Conflict { path: entry.path.to_owned(), reason }));
+        }
+        Ok(())
+    })?;
+    Ok(parts.into_iter().flatten().min_by(|a, b| a.path.cmp(&b.path)))
 }
 
 /// Looks through a tree that is about to be removed. Returns the bytes that it takes up, and the

@@ -49,7 +49,8 @@ pub fn diffs<'a>(
         (entry.is_effect() || entry.origin.is_some()) && !is_moved_away && !is_only_carried
     });
     let diff_of = move |(id, path): &(EntryId, PathBuf)| {
-        let renamed_from = changes[*id].origin.map(|origin| changes.path(origin));
+        let renamed_from =
+            changes[*id].origin.filter(|origin| origin != id).map(|origin| changes.path(origin));
         let mut diff = FileDiff { path: path.clone(), renamed_from, notes: Vec::new(), lines: Vec::new() };
         if let Err(error) = diff.fill(changes, *id, may_read) {
             diff.notes.push(format!("cannot be shown: {error}"));

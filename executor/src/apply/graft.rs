@@ -10,6 +10,7 @@ use std::io::{self, ErrorKind};
 use previewexec_preview::stage::files::{Handle, Properties, Status, if_present};
 use serde::{Deserialize, Serialize};
 
+use super::conflict::{Conflict, find_in_use};
 use super::places::{Places, Spot};
 use super::plan::{Graft, Plan, Within};
 use super::survey::mark;
@@ -60,6 +61,14 @@ fn spots(
     let removed = places.outgoing(plan, removed.step).and_then(|top| top.beneath(&removed.path));
     let landed = places.target(plan, landed.step).and_then(|top| top.beneath(&landed.path));
     Ok(if_present(removed)?.zip(if_present(landed)?).map(Into::into))
+}
+
+fn removed_entry(
+    plan: &Plan,
+    places: &mut Places,
+    Graft { removed, .. }: &Graft,
+) -> io::Result<Option<Handle>> {
+    if_present(places.outgoing(plan, removed.step).and_then(|top| top.beneath(&removed.path)?.open()))
 }
 
 impl Graft {
@@ -158,8 +167,10 @@ impl Grafting {
     pub fn design(plan: &Plan, places: &mut Places) -> io::Result<Self> {
         let waiting = plan.grafts.iter().map(|graft| (&graft.landed, graft)).collect();
         let mut designer = Designer { waiting, result: Self::default() };
-        // A directory's graft comes before those of its entries.
-        for graft in &plan.grafts {
+        // A directory goes before the entries that it held, so that each trade finds the inode that it expects.
+        let mut grafts: Vec<_> = plan.grafts.iter().collect();
+        grafts.sort_by_key(|graft| graft.removed.path.iter().count());
+        for graft in grafts {
             if designer.waiting.remove(&graft.landed).is_some()
                 && let Some(spots) = spots(plan, places, &graft.removed, &graft.landed)?
             {
@@ -169,7 +180,14 @@ impl Grafting {
         Ok(designer.result)
     }
 
-    pub fn carry_out(&self, plan: &Plan, places: &mut Places) -> io::Result<()> {
+    /// Returns a conflict if a file that is in use had to stay behind.
+    pub fn carry_out(&self, plan: &Plan, places: &mut Places) -> io::Result<Option<Conflict>> {
+        let mut originals = Vec::new();
+        for graft in plan.grafts.iter().filter(|graft| graft.is_whole) {
+            if let Some(original) = removed_entry(plan, places, graft)? {
+                originals.push((graft, original.status()?.inode));
+            }
+        }
         for trade in &self.trades {
             match trade.spots(plan, places)?.map_or(Ok(()), |spots| trade.make(&spots)) {
                 // Then the copy stays.
@@ -179,7 +197,16 @@ impl Grafting {
                 made => made?,
             }
         }
-        self.dress(plan, places, |shell| [shell.copy, shell.original])
+        self.dress(plan, places, |shell| [shell.copy, shell.original])?;
+        for (graft, inode) in originals {
+            if let Some(left) = removed_entry(plan, places, graft)?
+                && left.status()?.inode == inode
+                && let Some(conflict) = find_in_use(&left, &plan.path_within(&graft.removed), &|_| false)?
+            {
+                return Ok(Some(conflict));
+            }
+        }
+        Ok(None)
     }
 
     /// Takes back the trades that were made. Returns the old entries that they may have disturbed.

@@ -63,6 +63,8 @@ pub struct Options<'a> {
     pub is_cache: &'a dyn Fn(&Path) -> bool,
     /// Paths to leave out, with all beneath them.
     pub exclude: Option<&'a dyn Fn(&Path) -> bool>,
+    /// Those of them that nobody asked to leave out. What lies there now is not worth keeping.
+    pub is_dropped: &'a dyn Fn(&Path) -> bool,
     /// Called now and then, only during a long apply.
     pub progress: &'a dyn Fn(Progress),
 }

@@ -193,6 +193,10 @@ impl Plan {
         if step.name.is_empty() { directory.clone() } else { directory.join(&step.name) }
     }
 
+    pub fn path_within(&self, at: &Within) -> PathBuf {
+        self.path(at.step).iter().chain(&at.path).collect()
+    }
+
     pub fn add_directory(&mut self, path: PathBuf, inode: u64, staged: PathBuf) -> u32 {
         self.directories.push(Directory { path, inode, staged });
         self.directories.len() as u32 - 1

@@ -20,7 +20,7 @@ pub struct Visited<'a> {
 }
 
 impl Visited<'_> {
-    fn open(&self) -> io::Result<Handle> {
+    pub fn open(&self) -> io::Result<Handle> {
         let (handle, name) = self.place;
         name.map_or_else(|| handle.duplicate(), |name| handle.entry(name))
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::Ordering;
 
 use previewexec_preview::stage::files::{At, Handle, Properties, if_present};
@@ -96,7 +96,10 @@ impl Transaction<'_, '_> {
             self.plan.grafting =
                 Grafting::design(self.plan, &mut self.places).at(action, &self.plan.workspace)?;
             record(self.plan, Phase::Swapping)?;
-            self.plan.grafting.carry_out(self.plan, &mut self.places).at(action, &self.plan.workspace)?;
+            let stranded = self.plan.grafting.carry_out(self.plan, &mut self.places);
+            if let Some(conflict) = stranded.at(action, &self.plan.workspace)? {
+                return Err(Failure::Race(conflict));
+            }
             self.stamp_grafted()?;
         }
 
@@ -209,8 +212,7 @@ impl Transaction<'_, '_> {
             }
         }
         if !is_linked {
-            let landed: PathBuf = self.plan.path(at.step).iter().chain(&at.path).collect();
-            self.notices.add(Notice::CopiedLink, &landed);
+            self.notices.add(Notice::CopiedLink, &self.plan.path_within(at));
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Takes an applied run back, by planning the reverse of its steps.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::DirBuilder;
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
@@ -11,7 +11,7 @@ use previewexec_preview::stage::files::{At, Handle, Properties, Status, has_writ
 use previewexec_preview::stage::{Notices, Timestamp};
 
 use super::baseline::{Baseline, Restored};
-use super::conflict::{Conflict, Conflicts, Reason, are_identical, examine_tree, is_held};
+use super::conflict::{Conflict, Conflicts, Reason, are_identical, examine_tree, find_in_use, is_held};
 use super::git_index::holds_objects;
 use super::git_packed;
 use super::meter::{Meter, Progress};
@@ -217,6 +217,25 @@ impl Reverser<'_> {
             Some(Graft { removed: again(&graft.landed)?, landed: again(&graft.removed)?, ..*graft })
         };
         self.plan.grafts = done.grafts.iter().filter_map(back).collect();
+        self.spare_files_in_use()
+    }
+
+    /// A file that is in use may go back to its old name, but not into the store.
+    fn spare_files_in_use(&mut self) -> Result<()> {
+        let plan = &*self.plan;
+        let whole = plan.grafts.iter().filter(|graft| graft.is_whole);
+        let renamed: HashSet<_> = whole.map(|graft| plan.path_within(&graft.removed)).collect();
+        let is_renamed = |path: &Path| path.ancestors().any(|above| renamed.contains(above));
+        for (index, step) in plan.steps.iter().enumerate() {
+            let path = plan.path(index);
+            if step.is_minor || step.swap().is_none_or(|swap| swap.old.is_none()) || is_renamed(&path) {
+                continue;
+            }
+            let found = if_present(Handle::at(&path).and_then(|top| find_in_use(&top, &path, &is_renamed)));
+            if let Some(conflict) = found.at("examine", &path)?.flatten() {
+                self.conflicts.add(&conflict.path, conflict.reason);
+            }
+        }
         Ok(())
     }
 

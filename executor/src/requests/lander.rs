@@ -24,7 +24,7 @@ impl Lander<'_> {
         let dropped = self.dropped(changes);
         let is_dropped = |path: &Path| dropped.contains(path);
         let exclude = (!dropped.is_empty()).then_some(&is_dropped as &dyn Fn(&Path) -> bool);
-        let landing = self.with_options(exclude, |options| claim.apply(changes, options))?;
+        let landing = self.with_options(exclude, &dropped, |options| claim.apply(changes, options))?;
         self.remember(&landing, self.temporary_entries(changes));
         Ok(landing)
     }
@@ -36,7 +36,7 @@ impl Lander<'_> {
         let entries: Vec<Write> = self.temporary_entries(kept.changes()).collect();
         let exclude =
             (exclusions.len() + dropped.len() > 0).then_some(&is_excluded as &dyn Fn(&Path) -> bool);
-        let landing = self.with_options(exclude, |options| kept.apply(digest, options))?;
+        let landing = self.with_options(exclude, &dropped, |options| kept.apply(digest, options))?;
         self.remember(&landing, entries.into_iter().filter(|write| !is_excluded(&write.path)));
         Ok(landing)
     }
@@ -82,6 +82,7 @@ impl Lander<'_> {
     fn with_options<T>(
         &self,
         exclude: Option<&dyn Fn(&Path) -> bool>,
+        dropped: &HashSet<PathBuf>,
         act: impl FnOnce(apply::Options) -> T,
     ) -> T {
         let may_write = |path: &Path| {
@@ -94,6 +95,7 @@ impl Lander<'_> {
                 may_write: &may_write,
                 is_cache: &|path| self.context.config.policy.is_cache(path),
                 exclude,
+                is_dropped: &|path| dropped.contains(path),
                 progress,
             })
         })

@@ -8,7 +8,7 @@ use super::files::{Handle, Properties, Status, same_content};
 use super::links::Namesake;
 use super::notices::Notice;
 use super::scan::{Merged, Scanner};
-use super::{Change, EntryId, StandIn, Timestamp};
+use super::{Change, EntryId, RenameKind, StandIn, Timestamp};
 
 impl StandIn {
     /// The host's mode, with the bits that the command changed on the stand-in.
@@ -50,7 +50,10 @@ impl Scanner<'_> {
             && self.touch().is_some_and(|touch| {
                 touch.existed && !touch.rewritten && !touch.times_set && !touch.metadata_set
             })
-            && !self.stage.renames.iter().any(|rename| self.path.starts_with(&rename.to))
+            && !self.stage.renames.iter().any(|rename| {
+                self.path.starts_with(&rename.to)
+                    || (rename.kind == RenameKind::Exchanged && self.path.starts_with(&rename.from))
+            })
     }
 
     /// For two entries of one type, other than directories. Returns `false` if the content is new.

@@ -24,7 +24,7 @@ pub struct Stage {
     pub touches: HashMap<PathBuf, Touch>,
     /// The host's directories above those paths, as they were when first seen.
     pub directories: HashMap<PathBuf, Identity>,
-    /// Renames that the command asked for, in order. Some may have failed.
+    /// Renames that the command asked for, in order.
     pub renames: Vec<Rename>,
     /// Upper entries that stand in for a host entry whose owner or group is not mapped, by the
     /// stand-in's own inode number.
@@ -113,6 +113,17 @@ pub struct Identity {
 pub struct Rename {
     pub from: PathBuf,
     pub to: PathBuf,
+    pub kind: RenameKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RenameKind {
+    /// Of a file, and left to the kernel, so it may have failed.
+    Attempted,
+    Moved,
+    Exchanged,
+    /// A new hard link, which amounts to a rename if the old name goes. It may have failed.
+    Linked,
 }
 
 /// A stand-in belongs to the caller. Its owner, and a mode that is still `given_mode`, are not changes.

@@ -6,6 +6,7 @@ pub mod files;
 mod layout;
 mod links;
 mod notices;
+mod origins;
 mod parallel;
 mod renames;
 mod scan;
@@ -14,7 +15,7 @@ mod writes;
 
 pub use changes::{Change, Changes, Entry, EntryId};
 pub use files::PathError;
-pub use layout::{Identity, Layer, LinkedFile, Rename, Stage, StandIn, Timestamp, Touch};
+pub use layout::{Identity, Layer, LinkedFile, Rename, RenameKind, Stage, StandIn, Timestamp, Touch};
 pub use notices::{Notice, Notices};
 pub use parallel::{BATCH, in_parallel};
 pub use scan::ScanOptions;

@@ -11,24 +11,7 @@ use super::changes::Arrival;
 use super::files::{Handle, LastDirectory, Properties, if_present, same_content};
 use super::notices::Notice;
 use super::scan::Scanner;
-use super::{BATCH, Change, EntryId, Rename, Stage, in_parallel};
-
-/// For each path that may have been renamed into place, where it lay when the run began.
-pub(super) fn origins(renames: &[Rename]) -> BTreeMap<PathBuf, PathBuf> {
-    let rebase = |path: &Path, from: &Path, to: &Path| -> PathBuf {
-        to.iter().chain(path.iter().skip(from.iter().count())).collect()
-    };
-    let mut origins = BTreeMap::<PathBuf, PathBuf>::new();
-    for Rename { from, to } in renames {
-        let known = from.ancestors().find_map(|above| Some(rebase(from, above, origins.get(above)?)));
-        let beneath = origins.range(from.clone()..).take_while(|(path, _)| path.starts_with(from));
-        let carried: Vec<_> =
-            beneath.map(|(path, origin)| (rebase(path, from, to), origin.clone())).collect();
-        origins.extend(carried);
-        origins.insert(to.clone(), known.unwrap_or_else(|| from.clone()));
-    }
-    origins
-}
+use super::{BATCH, Change, EntryId, Stage, in_parallel};
 
 /// Both ends of each rename of one of the host's directories that is still at its new name.
 pub(super) fn renamed_directories(stage: &Stage, origins: &BTreeMap<PathBuf, PathBuf>) -> HashSet<PathBuf> {
@@ -47,8 +30,7 @@ pub(super) fn renamed_directories(stage: &Stage, origins: &BTreeMap<PathBuf, Pat
 
 impl Scanner<'_> {
     pub fn match_renames(&mut self) -> io::Result<()> {
-        let mut proposed = Vec::new();
-        // The deepest come first, so that a file's own rename beats that of its directory.
+        let (mut likely, mut doubtful) = (Vec::new(), Vec::new());
         for (to, from) in std::mem::take(&mut self.origins).iter().rev() {
             let Some((id, origin)) = self.changes.find(to).zip(self.changes.find(from)) else { continue };
             if self.is_lost_origin(id, origin, from) {
@@ -56,20 +38,48 @@ impl Scanner<'_> {
                 let lost = self.changes.entry_mut(origin);
                 (lost.before, lost.change, lost.is_moved) = (kind, Change::Replaced, true);
                 self.changes.entry_mut(id).origin = Some(origin);
-            } else if self.may_pair(id, origin) {
+            } else if self.changes[id].after.is_some()
+                && self.changes[id].after == self.changes[origin].before
+            {
                 let modified =
                     |path: &Path| Some(Handle::at(path).and_then(|entry| entry.status()).ok()?.modified);
-                let is_doubtful = self.changes[id].after != Some(FileType::Directory)
-                    && modified(&self.changes.staged_path(id)) != modified(from);
-                proposed.push((is_doubtful, id, origin));
+                let is_likely = self.changes[id].after == Some(FileType::Directory)
+                    || modified(&self.changes.staged_path(id)) == modified(from);
+                if is_likely { &mut likely } else { &mut doubtful }.push((id, origin));
             }
         }
-        proposed.sort_by_key(|(is_doubtful, ..)| *is_doubtful);
-        for (_, id, origin) in proposed {
+        self.replace_lookalikes(&likely);
+        self.pair_all(likely)?;
+        self.pair_all(doubtful)
+    }
+
+    /// A file that is renamed over one with the same bytes, as an empty log is, still takes its place.
+    fn replace_lookalikes(&mut self, proposed: &[(EntryId, EntryId)]) {
+        let mut has_spread = true;
+        while std::mem::take(&mut has_spread) {
+            for &(id, origin) in proposed {
+                let (new, old) = (&self.changes[id], &self.changes[origin]);
+                if old.change == Change::Replaced && new.change != Change::Replaced && !new.is_merged() {
+                    self.changes.entry_mut(id).change = Change::Replaced;
+                    self.changes.properties.remove(&id);
+                    has_spread = true;
+                }
+            }
+        }
+    }
+
+    fn pair_all(&mut self, mut proposed: Vec<(EntryId, EntryId)>) -> io::Result<()> {
+        // All ends are taken first, so that an entry's own rename beats that of its directory.
+        proposed.retain(|&(id, origin)| {
+            let may_pair = self.may_pair(id, origin);
+            if may_pair {
+                self.note_move(id, origin, Arrival::Alike);
+            }
+            may_pair
+        });
+        for (id, origin) in proposed {
             self.path = self.changes.path(id);
-            if self.may_pair(id, origin)
-                && let Some(host) = if_present(Handle::at(&self.changes.path(origin)))?
-            {
+            if let Some(host) = if_present(Handle::at(&self.changes.path(origin)))? {
                 let intact = self.intact_files(id, origin);
                 self.pair(id, origin, (&Handle::at(&self.changes.staged_path(id))?, &host), &intact)?;
             }
@@ -87,7 +97,8 @@ impl Scanner<'_> {
 
     fn may_pair(&self, id: EntryId, origin: EntryId) -> bool {
         let (new, old) = (&self.changes[id], &self.changes[origin]);
-        id != origin
+        // An entry that is back at its own path has moved if the directory there is another.
+        (id != origin || new.parent.is_some_and(|parent| !self.changes[parent].is_merged()))
             && (new.after.is_some() && new.after == old.before)
             && (new.origin.is_none() && !old.is_moved)
             && [new, old].iter().all(|entry| entry.change == Change::Replaced || entry.is_recreated)
@@ -189,19 +200,5 @@ impl Scanner<'_> {
         }
         let held = self.changes[origin].children.clone().filter(|old| self.changes[*old].before.is_some());
         Ok(is_intact && paired == held.count())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn origins_follow_chains_and_moved_parents() {
-        let calls = [("/a", "/b"), ("/f", "/b/g"), ("/b", "/c"), ("/c/x", "/y")];
-        let found = origins(&calls.map(|(from, to)| Rename { from: from.into(), to: to.into() }));
-        for (now, first) in [("/c", "/a"), ("/c/g", "/f"), ("/y", "/a/x")] {
-            assert_eq!(found[Path::new(now)], Path::new(first));
-        }
     }
 }

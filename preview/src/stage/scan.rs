@@ -10,7 +10,8 @@ use previewexec_policy::effect::FileType;
 use super::files::{At, Handle, Listed, PathError, Status, check_depth, if_present};
 use super::links::Namesake;
 use super::notices::{Notice, Notices};
-use super::renames::{origins, renamed_directories};
+use super::origins::origins;
+use super::renames::renamed_directories;
 use super::{Change, Changes, Entry, EntryId, Stage, Timestamp, Touch};
 use crate::sys::generation::generation_of;
 
@@ -59,7 +60,7 @@ impl Changes {
             ..Self::default()
         };
         let (namesakes, notices) = Default::default();
-        let origins = origins(&stage.renames);
+        let origins = origins(stage);
         let renamed_directories = renamed_directories(stage, &origins);
         let path = PathBuf::new();
         let mut scanner =

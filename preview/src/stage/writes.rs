@@ -63,12 +63,13 @@ impl Changes {
         })
     }
 
-    /// Whether the entry was renamed only in that its directory was.
+    /// Whether the entry was renamed only in that its directory was, or has ended up where it began.
     pub fn moved_with_parent(&self, id: EntryId) -> bool {
         self[id].origin.zip(self[id].parent).is_some_and(|(origin, parent)| {
-            self[parent].origin.is_some()
-                && self[parent].origin == self[origin].parent
-                && self.name(id) == self.name(origin)
+            origin == id
+                || (self[parent].origin.is_some()
+                    && self[parent].origin == self[origin].parent
+                    && self.name(id) == self.name(origin))
         })
     }
 

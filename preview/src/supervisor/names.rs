@@ -15,6 +15,7 @@ use super::reads::is_cloning;
 use super::resolve::{Ending, Target};
 use super::writes::{Intent, Site, effect_kind};
 use crate::observed::During;
+use crate::stage::RenameKind;
 use crate::view::MoveError;
 use crate::view::copy::copy_entry;
 use crate::view::tree::{kind, path_to};
@@ -78,10 +79,11 @@ impl Supervisor<'_> {
         let site = self.ready(caller, &to, &arrival)?.max(self.ready(caller, &from, &Intent::MoveAway)?);
         if site == Site::Kernel
             && !moves_directory
+            && !exchanges
             && !self.spec.guard_reads
             && self.view.is_one_layer(&from.path, &to.path)
         {
-            self.view.note_rename(&from.path, &to.path);
+            self.view.note_rename(&from.path, &to.path, RenameKind::Attempted);
             return Ok(Reply::Resume);
         }
         self.rename_staged(caller, &from.path, &to.path, flags)
@@ -115,7 +117,9 @@ impl Supervisor<'_> {
         };
         match moved {
             Ok(()) => {
-                self.view.note_rename(from, to);
+                let kind =
+                    if flags == RenameFlags::EXCHANGE { RenameKind::Exchanged } else { RenameKind::Moved };
+                self.view.note_rename(from, to, kind);
                 Ok(Reply::Done)
             }
             Err(MoveError::Refused(errno)) => Err(errno),
@@ -170,7 +174,12 @@ impl Supervisor<'_> {
                 self.ready_live_link(&from, &to)?
             }
             _ if from.nameless().is_some() => self.ready(caller, &to, &arrival)?.max(Site::View),
-            _ => self.ready(caller, &to, &arrival)?.max(self.ready(caller, &from, &Intent::Share)?),
+            _ => {
+                let site =
+                    self.ready(caller, &to, &arrival)?.max(self.ready(caller, &from, &Intent::Share)?);
+                self.view.note_rename(&from.path, &to.path, RenameKind::Linked);
+                site
+            }
         };
         let is_one_layer = self.view.is_one_layer(&from.path, &to.path);
         if site == Site::Kernel && is_one_layer && !self.spec.guard_reads {

@@ -7,7 +7,7 @@ use previewexec_policy::effect::Hop;
 use super::tree::Tree;
 use super::{View, parent_of};
 use crate::locked;
-use crate::stage::{Identity, Rename, Touch};
+use crate::stage::{Identity, Rename, RenameKind, Touch};
 
 impl View {
     /// Adds to what is known of `path`.
@@ -53,7 +53,7 @@ impl View {
         }
     }
 
-    pub(crate) fn note_rename(&self, from: &Path, to: &Path) {
-        locked(&self.stage).renames.push(Rename { from: from.to_owned(), to: to.to_owned() });
+    pub(crate) fn note_rename(&self, from: &Path, to: &Path, kind: RenameKind) {
+        locked(&self.stage).renames.push(Rename { from: from.to_owned(), to: to.to_owned(), kind });
     }
 }

@@ -90,7 +90,10 @@ pub fn plan(
         plan: Plan::new(id, Some(options.agent), options.workspace.to_owned(), store.to_owned()),
         conflicts: Vec::new(),
         notices: Notices::default(),
-        exclusions: options.exclude.map(|matches| Exclusions::new(changes, matches)).unwrap_or_default(),
+        exclusions: options
+            .exclude
+            .map(|matches| Exclusions::new(changes, matches, options.is_dropped))
+            .unwrap_or_default(),
         steps: vec![None; changes.ids().len()],
         groups: HashMap::new(),
         merged: HashMap::new(),
@@ -234,7 +237,6 @@ impl Planner<'_, '_> {
                 .any(|(id, _)| self.result.exclusions.has(id) && self.changes[id].before.is_some());
         match (entry.before, entry.after) {
             (Some(FileType::Directory), None) if keeps_something => self.enter(id, host, status).map(drop),
-            (Some(FileType::Directory), _) if keeps_something => Ok(()),
             (Some(FileType::Directory), _) => self.remove_directory(id, parent, &host, &status),
             // Someone else made this directory too, so the two are merged.
             (_, Some(FileType::Directory)) if !entry.is_stale || self.git_makes_again(id) => {
