@@ -127,8 +127,15 @@ fn a_host_header_for_another_name_never_reaches_the_server() {
 
 #[test]
 fn a_tls_hello_for_another_name_never_reaches_the_server() {
-    let run = refused_unseen(|port| format!("curl -sSk --connect-to b.test::a.test:{port} https://b.test/"));
-    run.assert_code(35);
+    // Made before the connection, as a client that loads its certificates first can outlast the relay's wait.
+    let program = r#"import socket, ssl, sys
+hello = ssl.MemoryBIO()
+try: ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).wrap_bio(ssl.MemoryBIO(), hello, server_hostname="b.test").do_handshake()
+except ssl.SSLWantReadError: hello = hello.read()
+stream = socket.create_connection(("a.test", sys.argv[1]))
+stream.sendall(hello), stream.recv(1)"#;
+    let run = refused_unseen(|port| format!("python3 -Sc '{program}' {port}"));
+    run.assert_code(1).assert_stderr_has("ConnectionResetError");
     assert!(run.distortion("server-name").contains("TLS server name is \"b.test\""), "{run}");
 }
 
