@@ -8,7 +8,13 @@ use crate::support::*;
 /// Runs `line` wrapped, then `host` natively while the wrapped call has yet to end.
 #[track_caller]
 fn meanwhile(fixture: &Fixture, line: &str, host: &str) -> Run {
-    let mut running = fixture.shell(&format!("set -e; {line}; echo ready; read -r")).spawn();
+    midway(fixture, [line, ""], host)
+}
+
+/// Runs `host` natively between the two halves of one wrapped call.
+#[track_caller]
+fn midway(fixture: &Fixture, [first, second]: [&str; 2], host: &str) -> Run {
+    let mut running = fixture.shell(&format!("set -e; {first}; echo ready; read -r; {second}")).spawn();
     running.expect("ready");
     fixture.setup(host);
     running.send("\n");
@@ -18,7 +24,7 @@ fn meanwhile(fixture: &Fixture, line: &str, host: &str) -> Run {
 const GIVEN: &str = "mkdir -p d/sub other; echo old | tee f d/f d/sub/f other/f";
 
 /// What the run does, what the host does, and the path that is named.
-const CONFLICTS: [(&str, &str, &str); 21] = [
+const CONFLICTS: [(&str, &str, &str); 25] = [
     ("echo run >> f", "echo host >> f", "f"),
     ("echo run > f", "cp -p f ../t; echo odd > f; touch -r ../t f", "f"),
     ("echo run >> f", "mv other/f f", "f"),
@@ -38,6 +44,10 @@ const CONFLICTS: [(&str, &str, &str); 21] = [
     ("rm -r d; mkdir d", "touch d/new", "d/new"),
     ("touch d/sub/new", "mv d moved", "d"),
     ("touch d/new", "mv d moved; mv other d", "d"),
+    ("rm -r d; mkdir d", "mv d moved; mv other d", "d"),
+    ("rm -r d; mkdir -p d/x; echo run > d/x/f", "mv other d/x", "d/x"),
+    ("mkdir new; echo run > new/f", "mv other new", "new"),
+    ("mkdir -p new/in; echo run > new/in/f", "mkdir new; mv other new/in", "new/in"),
     ("touch other/new", "rm -r other; mkdir other", "other"),
     ("chmod 700 d; touch d/new", "chmod 750 d", "d"),
 ];
@@ -64,6 +74,28 @@ fn so_does_one_before_a_late_approval() {
         approval.assert_code(123).assert_stderr_has(&format!("! {}", path.trim_end_matches("/new")));
         fixture.tree(".").assert_same(&before);
     }
+}
+
+#[test]
+fn a_directory_that_is_swapped_between_a_look_and_a_write_is_left_alone() {
+    let swap = "mv d moved; mv other d; touch -d @5 d";
+    for (halves, host, path) in [
+        (["cd d", "echo run >> f"], swap, "d/f"),
+        (["cat d/f", "rm d/f"], swap, "d/f"),
+        (["cat d/f", "rm -r d; mkdir d"], swap, "d/f"),
+        (["cat f", "echo run >> f"], "cd ..; mv proj moved; mv moved/other proj", "f"),
+    ] {
+        let fixture = Disk::Home.with(&format!("{GIVEN}; echo precious > other/f"));
+        midway(&fixture, halves, host).assert_code(123).assert_stderr_has("no longer the same directory");
+        assert_eq!(fixture.read(path), "precious\n", "{halves:?}");
+    }
+}
+
+#[test]
+fn one_that_only_changes_in_between_takes_the_write() {
+    let fixture = Disk::Home.with(GIVEN);
+    midway(&fixture, ["cat d/f", "echo run >> d/f"], "touch d/new; chmod 750 . d").assert_applied();
+    assert_eq!(fixture.setup("cat d/f; stat -c %a . d"), "old\nrun\n750\n750\n");
 }
 
 #[test]
@@ -340,13 +372,7 @@ pub enum Moment {
 impl Moment {
     pub fn run(self, fixture: &Fixture, line: &str, host: &str) -> Run {
         match self {
-            Self::BeforeTheCommand => {
-                let mut running = fixture.shell(&format!("touch early; echo ready; read -r; {line}")).spawn();
-                running.expect("ready");
-                fixture.setup(host);
-                running.send("\n");
-                running.finish()
-            }
+            Self::BeforeTheCommand => midway(fixture, ["touch early", line], host),
             Self::AfterTheCommand => meanwhile(fixture, line, host),
             Self::BeforeTheApproval => {
                 let run = fixture.sh(&format!("touch .envrc; {line}"));

@@ -22,7 +22,7 @@ pub struct Stage {
     pub started: Timestamp,
     /// Each real path that the command set out to change.
     pub touches: HashMap<PathBuf, Touch>,
-    /// The host's directories above those paths, as they were when first seen.
+    /// The layers' roots and the host's directories above those paths, as they were when first seen.
     pub directories: HashMap<PathBuf, Identity>,
     /// Renames that the command asked for, in order.
     pub renames: Vec<Rename>,
@@ -105,8 +105,15 @@ impl LinkedFile {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Identity {
     pub device: u64,
+    /// Zero if the host had already put another in its place.
     pub inode: u64,
     pub mode: u32,
+}
+
+impl From<Stat> for Identity {
+    fn from(stat: Stat) -> Self {
+        Self { device: stat.st_dev, inode: stat.st_ino, mode: stat.st_mode }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

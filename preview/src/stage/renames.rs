@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use previewexec_policy::effect::FileType;
 
 use super::changes::Arrival;
-use super::files::{Handle, LastDirectory, Properties, if_present, same_content};
+use super::files::{Handle, LastDirectory, Properties, Status, if_present, same_content};
 use super::notices::Notice;
 use super::scan::Scanner;
 use super::{BATCH, Change, EntryId, Stage, in_parallel};
@@ -29,6 +29,26 @@ pub(super) fn renamed_directories(stage: &Stage, origins: &BTreeMap<PathBuf, Pat
 }
 
 impl Scanner<'_> {
+    /// Whether someone else has renamed an older directory to the path in hand, in place of the one that the
+    /// command made or removed. What it holds has old change times, and would pass for what the command saw.
+    pub fn was_moved_in(&self, host: &Handle, hosted: &Status, is_in_recreated: bool) -> io::Result<bool> {
+        let stage = self.stage;
+        if !hosted.changed_since(stage.started) || hosted.born >= Some(stage.started) {
+            return Ok(false);
+        }
+        let is_made = |path: &Path| stage.touches.get(path).is_some_and(|touch| !touch.existed);
+        let is_unseen = self.path.ancestors().any(is_made)
+            || (is_in_recreated && self.touch().is_none())
+            || stage.directories.get(&self.path).is_some_and(|first| first.inode != hosted.inode);
+        // Not every file system tells a directory's age.
+        for entry in if is_unseen { if_present(host.list())?.unwrap_or_default() } else { Vec::new() } {
+            if host.status_of(&entry.name)?.is_some_and(|found| !found.changed_since(stage.started)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     pub fn match_renames(&mut self) -> io::Result<()> {
         let (mut likely, mut doubtful) = (Vec::new(), Vec::new());
         for (to, from) in std::mem::take(&mut self.origins).iter().rev() {

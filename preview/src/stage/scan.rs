@@ -268,7 +268,8 @@ impl<'a> Scanner<'a> {
             return self.replace_children(id, Some(upper), Some(host));
         }
 
-        let is_stale = !is_recreated && self.is_another_directory(host, &hosted, &staged);
+        let is_stale = (!is_recreated && self.is_another_directory(host, &hosted, &staged))
+            || self.was_moved_in(host, &hosted, inherited)?;
         let entry = self.changes.entry_mut(id);
         (entry.inode, entry.is_recreated, entry.is_stale) = (hosted.inode, is_recreated, is_stale);
         let merged =

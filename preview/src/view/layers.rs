@@ -122,7 +122,8 @@ impl View {
         self.layers_made += 1;
         let place = |part: &str| directory.join(format!("{part}{number}"));
         let (upper, work) = (place("upper"), place("work"));
-        self.make_upper_directory(root, &upper)?;
+        let found = self.make_upper_directory(root, &upper)?;
+        locked(&self.stage).directories.entry(root.to_owned()).or_insert(found.into());
         rustix::fs::mkdir(&work, Mode::RWXU)?;
         let mirror = self.needs_mirror(root).then(|| self.make_mirror(root, place("mirror"))).transpose()?;
 

@@ -17,17 +17,16 @@ use crate::stage::StandIn;
 use crate::sys::generation::generation_of;
 
 impl View {
-    /// Makes `upper` look like the host's `directory`.
-    pub(super) fn make_upper_directory(&self, directory: &Path, upper: &Path) -> Result<()> {
+    /// Makes `upper` look like the host's `directory`, whose status it returns.
+    pub(super) fn make_upper_directory(&self, directory: &Path, upper: &Path) -> Result<Stat> {
         let source = Tree::HOST.handle(directory)?;
         let stat = rustix::fs::fstat(&source)?;
         rustix::fs::mkdir(upper, Mode::RWXU)?;
         copy_metadata(&source, &Tree::HOST.handle(upper)?)?;
         if self.ids.is_foreign(&stat) {
-            self.declare_stand_in(upper, &stat, self.mode_for(directory, &stat))
-        } else {
-            Ok(())
+            self.declare_stand_in(upper, &stat, self.mode_for(directory, &stat))?;
         }
+        Ok(stat)
     }
 
     /// The caller owns a stand-in, so its owner's bits are those that the caller really has.
@@ -76,7 +75,7 @@ impl View {
 
     fn insert_directory(&self, directory: &Path, upper: &Path) -> Result<()> {
         without_trace_in(&Tree::HOST.handle(parent_of(upper))?, || {
-            self.make_upper_directory(directory, upper)
+            self.make_upper_directory(directory, upper).map(drop)
         })
     }
 

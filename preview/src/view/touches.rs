@@ -3,11 +3,13 @@
 use std::path::Path;
 
 use previewexec_policy::effect::Hop;
+use rustix::fs::Stat;
 
 use super::tree::Tree;
 use super::{View, parent_of};
 use crate::locked;
-use crate::stage::{Identity, Rename, RenameKind, Touch};
+use crate::stage::files::{Handle, Status};
+use crate::stage::{Identity, Rename, RenameKind, Timestamp, Touch};
 
 impl View {
     /// Adds to what is known of `path`.
@@ -42,7 +44,10 @@ impl View {
         let found = has_parent.then(|| Tree::HOST.stat(directory).ok()).flatten();
         match found.filter(|stat| super::tree::kind(stat).is_dir()) {
             Some(stat) => {
-                let identity = Identity { device: stat.st_dev, inode: stat.st_ino, mode: stat.st_mode };
+                let mut identity = Identity::from(stat);
+                if self.shows_another(directory, &stat) {
+                    identity.inode = 0;
+                }
                 locked(&self.stage).directories.insert(directory.to_owned(), identity);
                 true
             }
@@ -51,6 +56,18 @@ impl View {
                 false
             }
         }
+    }
+
+    /// An overlay keeps to the directory that it once found, also after the host has renamed an older one there.
+    fn shows_another(&self, directory: &Path, host: &Stat) -> bool {
+        let times = |stat: &Stat| (stat.st_ctime, stat.st_ctime_nsec, stat.st_mtime, stat.st_mtime_nsec);
+        let changed = Timestamp { seconds: host.st_ctime as _, nanoseconds: host.st_ctime_nsec as _ };
+        let started = locked(&self.stage).started;
+        let is_old_and_still = |now: Status| now.changed == changed && now.born < Some(started);
+        changed.is_since(started)
+            && self.is_untouched(directory)
+            && self.tree.stat(directory).is_ok_and(|shown| times(&shown) != times(host))
+            && Handle::at(directory).and_then(|found| found.status()).is_ok_and(is_old_and_still)
     }
 
     pub(crate) fn note_rename(&self, from: &Path, to: &Path, kind: RenameKind) {
