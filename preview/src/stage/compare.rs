@@ -4,7 +4,7 @@ use std::io;
 
 use rustix::process::geteuid;
 
-use super::files::{Handle, Properties, Status, same_content};
+use super::files::{Handle, Properties, Status, is_users_attribute, same_content};
 use super::links::Namesake;
 use super::notices::Notice;
 use super::scan::{Merged, Scanner};
@@ -15,6 +15,16 @@ impl StandIn {
     pub fn true_mode(&self, staged_mode: u32) -> u32 {
         let changed = staged_mode ^ self.given_mode;
         ((self.host_mode & !changed) | (staged_mode & changed)) & 0o7777
+    }
+
+    /// Whether it began with the host's value of this attribute, so that a difference is the command's doing.
+    pub fn is_true_to(&self, attribute: &[u8]) -> bool {
+        attribute.starts_with(b"user.") || (self.is_callers() && is_users_attribute(attribute))
+    }
+
+    /// Whether only the group is foreign.
+    fn is_callers(&self) -> bool {
+        self.host_uid == geteuid().as_raw()
     }
 }
 
@@ -28,16 +38,17 @@ impl Scanner<'_> {
         let ((upper, &(mut staged)), (host, hosted)) = (upper, host);
         let stand_in = self.changes.stand_ins.get(&staged.inode).copied();
         if let Some(stand_in) = stand_in {
-            (staged.uid, staged.gid, staged.mode) = (hosted.uid, hosted.gid, stand_in.true_mode(staged.mode));
+            (staged.uid, staged.mode) = (hosted.uid, stand_in.true_mode(staged.mode));
+            staged.gid = if stand_in.is_callers() { stand_in.host_gid } else { hosted.gid };
         }
         let host_attributes = host.readable_attributes()?;
         let mut new = Properties::between((hosted, &host_attributes), (&staged, &upper.attributes()?));
         new.attributes.retain(|name, _| host.can_hold_attribute(name));
         if let Some(stand_in) = stand_in {
             let by_path = self.touch().is_some_and(|touch| touch.metadata_set);
-            new.attributes.retain(|name, value| value.is_some() && (by_path || name.starts_with(b"user.")));
+            new.attributes.retain(|name, value| stand_in.is_true_to(name) || (by_path && value.is_some()));
             new.mode = new.mode.filter(|mode| *mode != stand_in.host_mode & 0o7777);
-            if stand_in.host_uid != geteuid().as_raw() && new.mode.take().is_some() {
+            if !stand_in.is_callers() && new.mode.take().is_some() {
                 self.notice(Notice::ForeignMode);
             }
         }

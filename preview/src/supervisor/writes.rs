@@ -104,6 +104,9 @@ impl Supervisor<'_> {
         if matches!(change, Change::Times(_)) {
             self.renew_rest_of_pack(caller, &target.path);
         }
+        if let Change::Owner(_, Some(group)) = change {
+            self.view.note_group(&target.path, *group);
+        }
         if let Some((name, value)) = foreign_acl.filter(|_| site != Site::Host) {
             let _as_caller = self.as_caller(caller, false)?;
             return self.view.set_foreign_acl(&target.path, name, value).map(|()| Reply::Done);

@@ -153,10 +153,19 @@ impl View {
         }
         let upper = Tree::HOST.handle(&self.layer_of(path).ok_or(Errno::ROFS)?.upper_path(path))?;
         rustix::fs::chownat(&upper, c"", None, Some(group), AtFlags::EMPTY_PATH)?;
-        let changed = rustix::fs::fstat(&upper)?;
-        if let Some(stand_in) = locked(&self.stage).stand_ins.get_mut(&changed.st_ino) {
-            stand_in.host_gid = changed.st_gid;
-        }
+        self.note_group(path, group);
         Ok(())
+    }
+
+    /// A stand-in's own group does not show whether the command chose it.
+    pub(crate) fn note_group(&self, path: &Path, group: Gid) {
+        let stand_ins = &mut locked(&self.stage).stand_ins;
+        if let Some(layer) = self.layer_of(path).filter(|_| !stand_ins.is_empty())
+            && let Ok(upper) = Tree::HOST.stat(&layer.upper_path(path))
+            && let Some(stand_in) = stand_ins.get_mut(&upper.st_ino)
+            && stand_in.host_uid == self.ids.uid
+        {
+            stand_in.host_gid = group.as_raw();
+        }
     }
 }

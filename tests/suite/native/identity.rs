@@ -46,6 +46,24 @@ fn acls_that_name_others_are_shown_set_copied_and_moved() {
 }
 
 #[test]
+fn entries_of_another_group_lose_it_and_their_attributes_as_they_do_natively() {
+    let given = format!(
+        "mkdir -p d/s; echo old > d/f; chgrp -R {} d; setfacl -m u:5:r d/f d/s; setfattr -n user.a -v 1 d/f d/s",
+        other_group()
+    );
+    for line in [
+        "setfacl -b d/f d/s",
+        "setfattr -x user.a d/f d/s",
+        "chgrp -R $(id -g) d",
+        "mv d e; setfacl -m u:7:r e/f; setfacl -b e/s",
+        "setfacl -m u:7:r d/f; mv d e",
+        "mv d e; chgrp $(id -g) e/f e/s",
+    ] {
+        Disk::Home.same_as_native_and_undone(&given, line);
+    }
+}
+
+#[test]
 fn git_still_checks_ownership() {
     let (fixture, _) =
         same_as_native("git init -q", "touch f; git status --short; ! git config safe.directory");

@@ -253,8 +253,9 @@ impl Planner<'_, '_> {
         // Writing changes the time, and clears set-id bits.
         (new.modified, new.mode) = (Some(wanted.modified), Some(wanted.mode));
         if let Some(stand_in) = self.changes.stand_in(id) {
-            (new.owner, new.mode) = (None, Some(stand_in.true_mode(wanted.mode)));
-            new.attributes.retain(|name, value| value.is_some() && name.starts_with(b"user."));
+            new.owner = (stand_in.host_gid != status.gid).then_some((status.uid, stand_in.host_gid));
+            new.mode = Some(stand_in.true_mode(wanted.mode));
+            new.attributes.retain(|name, _| stand_in.is_true_to(name));
         }
         Ok(new)
     }
