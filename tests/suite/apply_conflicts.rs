@@ -328,6 +328,41 @@ fn a_locked_file_is_neither_changed_nor_undone_unless_the_lock_is_the_callers() 
 }
 
 #[test]
+fn nor_is_one_inside_a_tree_of_any_size_removed() {
+    for given in ["", "touch d/{1..600}"] {
+        let fixture = Disk::Home.with(&format!("{GIVEN}; {given}"));
+        let (before, holder) = (fixture.tree("."), File::open(fixture.path("d/sub/f")).unwrap());
+        holder.lock_shared().unwrap();
+        for line in ["rm -r d", "rm -r d; mv other d", "mv d e; rm e/sub/f", "mv d e; echo run >> e/sub/f"] {
+            fixture.sh(line).assert_conflict("d/sub/f").assert_stderr_has("locked by another process");
+        }
+        fixture.tree(".").assert_same(&before);
+        fixture.sh("mv d/sub/f kept; rm -r d").assert_applied();
+        assert_eq!(fixture.native("flock -n kept true").code, 1);
+        fixture.cli(["undo"]).assert_code(0);
+        drop(holder);
+        fixture.setup("flock d/sub/f previewexec -- rm -r d; test ! -e d");
+    }
+}
+
+#[test]
+fn nor_is_a_tree_with_a_database_that_the_host_has_open() {
+    let fixture = Disk::Home.with("mkdir d; touch d/{1..600}");
+    fixture.write(
+        "host.py",
+        r#"
+import sqlite3, subprocess
+remove = lambda: print(subprocess.run(["previewexec", "--", "rm", "-r", "d"]).returncode)
+host = sqlite3.connect("d/db", isolation_level=None)
+host.executescript("pragma journal_mode=wal; create table t(x)")
+remove()
+host.close()
+remove()"#,
+    );
+    assert_eq!(fixture.setup("python3 host.py; ls"), "123\n0\nhost.py\n");
+}
+
+#[test]
 fn a_commit_lands_though_the_host_prunes_its_object_directories() {
     let fans = "mkdir -p .git/objects/{{0..9},{a..f}}{{0..9},{a..f}}";
     let commit = "echo run >> a; git commit -qam run";

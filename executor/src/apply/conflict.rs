@@ -69,7 +69,13 @@ pub(super) fn is_held(entry: &Handle, status: &Status) -> bool {
     status.kind == FileType::File && entry.read().is_ok_and(is_locked)
 }
 
-/// The first file of a tree that another process writes to or has locked, apart from those that `stay`.
+/// Why a file cannot be taken from under another process, if one writes to it or has locked it.
+pub(super) fn use_of(entry: &Handle) -> Option<Reason> {
+    let file = entry.read().ok()?;
+    if has_writer(&file) { Some(Reason::Open) } else { is_locked(file).then_some(Reason::Held) }
+}
+
+/// The first file of a tree that is in use, apart from those that `stay`.
 pub(super) fn find_in_use(
     top: &Handle,
     path: &Path,
@@ -78,35 +84,44 @@ pub(super) fn find_in_use(
     let parts = survey(top, path, &|found: &mut Vec<Conflict>, entry| {
         if entry.status.kind == FileType::File
             && !stay(entry.path)
-            && let Ok(file) = entry.open().and_then(|file| file.read())
+            && let Ok(file) = entry.open()
         {
-            let reason =
-                if has_writer(&file) { Some(Reason::Open) } else { is_locked(file).then_some(Reason::Held) };
-            found.extend(reason.map(|reason| Conflict { path: entry.path.to_owned(), reason }));
+            found.extend(use_of(&file).map(|reason| Conflict { path: entry.path.to_owned(), reason }));
         }
         Ok(())
     })?;
     Ok(parts.into_iter().flatten().min_by(|a, b| a.path.cmp(&b.path)))
 }
 
-/// Looks through a tree that is about to be removed. Returns the bytes that it takes up, and the
-/// innermost entry that has changed since the run began, if any has.
+/// A tree that is about to be removed.
+pub(super) struct Examined {
+    /// What it takes up.
+    pub bytes: u64,
+    /// The low bits of each entry's inode number.
+    pub inodes: Vec<u32>,
+    /// The innermost entry that has changed since the run began.
+    pub conflict: Option<Conflict>,
+}
+
 pub(super) fn examine_tree(
     top: &Handle,
     path: &Path,
     baseline: &Baseline,
     changes: Option<&Changes>,
-) -> io::Result<(u64, Option<Conflict>)> {
+) -> io::Result<Examined> {
     let started = baseline.started;
-    let parts = survey(top, path, &|(bytes, recent): &mut (u64, Vec<_>), &Visited { path, status, .. }| {
+    let parts = survey(top, path, &|(bytes, inodes, recent): &mut (u64, Vec<u32>, Vec<_>), entry| {
+        let &Visited { path, status, .. } = entry;
         *bytes += status.disk_bytes;
+        inodes.push(status.inode as u32);
         recent.extend(
             (status.is_mount_point || status.changed_since(started)).then(|| (path.to_owned(), *status)),
         );
         Ok(())
     })?;
-    let bytes = parts.iter().map(|(bytes, _)| bytes).sum();
-    let recent = parts.into_iter().flat_map(|(_, recent)| recent);
+    let bytes = parts.iter().map(|(bytes, ..)| bytes).sum();
+    let inodes = parts.iter().flat_map(|(_, inodes, _)| inodes).copied().collect();
+    let recent = parts.into_iter().flat_map(|(.., recent)| recent);
     let changed =
         recent.filter(|(path, status)| status.is_mount_point || baseline.has_changed(path, status, changes));
     let innermost = changed.min_by_key(|(path, _)| (Reverse(path.iter().count()), path.clone()));
@@ -114,5 +129,5 @@ pub(super) fn examine_tree(
         path,
         reason: if status.is_mount_point { Reason::Mounted } else { Reason::Changed },
     };
-    Ok((bytes, innermost.map(conflict)))
+    Ok(Examined { bytes, inodes, conflict: innermost.map(conflict) })
 }

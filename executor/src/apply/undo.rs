@@ -304,15 +304,11 @@ impl Reverser<'_> {
             return match &stored {
                 Some(stored) if are_identical(stored, &found)? => Ok(Ok(None)),
                 _ if swap.new.is_none() => conflict(Reason::Created),
-                _ => match examine_tree(
-                    &found,
-                    path,
-                    &Baseline::new(self.store, self.run.applied, &|_| None, Restored::new()),
-                    None,
-                )? {
-                    (_, Some(within)) => Ok(Err(within)),
-                    _ => conflict(Reason::Changed),
-                },
+                _ => {
+                    let baseline = Baseline::new(self.store, self.run.applied, &|_| None, Restored::new());
+                    let within = examine_tree(&found, path, &baseline, None)?.conflict;
+                    within.map_or(conflict(Reason::Changed), |within| Ok(Err(within)))
+                }
             };
         }
         self.plan.bytes += bytes;

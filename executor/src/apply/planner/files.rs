@@ -10,7 +10,7 @@ use rustix::fs::{Access, AtFlags, accessat};
 use rustix::process::{getegid, getgroups};
 
 use super::{Parent, Planner};
-use crate::apply::conflict::{Reason, are_identical, examine_tree, is_held};
+use crate::apply::conflict::{Reason, are_identical, is_held};
 use crate::apply::git_index::{self, is_fan_directory, is_in_git_directory, is_loose_object};
 use crate::apply::places::{is_near, is_own};
 use crate::apply::plan::{Action, Overwrite, Set, Source, Step, Swap};
@@ -59,23 +59,6 @@ impl Planner<'_, '_> {
             }
             _ => lands(id) && is_loose_object(&self.path),
         }
-    }
-
-    pub(super) fn remove_directory(
-        &mut self,
-        id: EntryId,
-        parent: &Parent,
-        host: &Handle,
-        status: &Status,
-    ) -> io::Result<()> {
-        match examine_tree(host, &self.path, self.baseline, Some(self.changes))? {
-            (_, Some(conflict)) => self.conflict_at(conflict),
-            (bytes, None) => {
-                self.result.plan.bytes += bytes;
-                self.swap(id, parent, Some(status), false);
-            }
-        }
-        Ok(())
     }
 
     /// The host has something other than a directory at this path.

@@ -4,10 +4,10 @@ use std::io;
 
 use previewexec_policy::effect::FileType;
 use previewexec_preview::stage::EntryId;
-use previewexec_preview::stage::files::{Handle, has_writer, if_present};
+use previewexec_preview::stage::files::{Handle, if_present};
 
 use super::Planner;
-use crate::apply::conflict::Reason;
+use crate::apply::conflict::{Reason, use_of};
 use crate::apply::plan::{Graft, Within};
 
 impl Planner<'_, '_> {
@@ -45,9 +45,9 @@ impl Planner<'_, '_> {
                 is_grafted[id as usize] = is_whole;
                 self.result.plan.grafts.push(Graft { removed, landed, is_whole });
             } else if changes[id].after == Some(FileType::File)
-                && host.read().is_ok_and(|file| has_writer(&file))
+                && let Some(reason) = use_of(&host)
             {
-                self.conflicts.add(&self.path, Reason::Open);
+                self.conflicts.add(&self.path, reason);
             }
         }
         Ok(())

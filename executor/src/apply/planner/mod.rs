@@ -3,6 +3,7 @@
 
 mod files;
 mod grafts;
+mod trees;
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
@@ -55,6 +56,7 @@ struct Planner<'a, 'm> {
     /// The real path of the entry in hand.
     path: PathBuf,
     conflicts: Conflicts,
+    locks: trees::LockSearch,
     result: Planned,
 }
 
@@ -99,8 +101,9 @@ pub fn plan(
         merged: HashMap::new(),
     };
     meter.begin("looking for conflicts", changes.ids().len() as u64);
-    let (path, conflicts) = Default::default();
-    let mut planner = Planner { changes, options, baseline, meter, store_mount, path, conflicts, result };
+    let (path, conflicts, locks) = Default::default();
+    let mut planner =
+        Planner { changes, options, baseline, meter, store_mount, path, conflicts, locks, result };
     planner.plan().at("examine", &planner.path)?;
     if planner.conflicts.0.is_empty() {
         for Conflict { path, reason } in git_packed::apply_conflicts(changes, baseline)? {

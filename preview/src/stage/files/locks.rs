@@ -1,6 +1,8 @@
 //! The host's file locks, which a command on an overlay neither sees nor waits for.
 
+use std::collections::HashSet;
 use std::fs::File;
+use std::io;
 use std::path::Path;
 
 use nix::fcntl::{FcntlArg, fcntl};
@@ -27,4 +29,12 @@ fn is_callers_lock(file: &File) -> bool {
             && std::fs::read_to_string(Path::new("/proc/self/fdinfo").join(link.file_name()))
                 .is_ok_and(|info| info.contains("FLOCK"))
     })
+}
+
+/// The low bits of the inode number of each file that the kernel lists as locked, on any file system.
+/// The kernel makes its reader wait for some 10 ms.
+pub fn locked_inodes() -> io::Result<HashSet<u32>> {
+    // Such as `1: POSIX ADVISORY WRITE 812 fe:00:5243 0 EOF`.
+    let inode = |word: &str| Some(word.split(':').nth(2)?.parse::<u64>().ok()? as u32);
+    Ok(std::fs::read_to_string("/proc/locks")?.split_whitespace().filter_map(inode).collect())
 }

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 pub use content::{copy_sparsely, for_each_block, same_content};
 pub(crate) use handle::path_to;
 pub use handle::{Handle, LastDirectory, Listed};
-pub use locks::is_locked;
+pub use locks::{is_locked, locked_inodes};
 pub use properties::{Attributes, Properties, is_users_attribute, lacks_attributes};
 pub use status::Status;
 
