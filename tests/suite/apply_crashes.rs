@@ -1,6 +1,7 @@
 //! Whatever stops an apply, the next invocation leaves the tree wholly old or wholly new.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
@@ -198,7 +199,7 @@ fn a_recovery_can_be_killed_too() {
 }
 
 #[test]
-fn git_is_locked_out_of_a_branch_until_the_apply_is_whole_or_absent() {
+fn git_is_locked_out_of_a_branch_until_an_apply_or_undo_is_whole_or_absent() {
     let fixture = Disk::Home.with("git init -qb agent/one; git commit -qm first --allow-empty; git gc -q");
     let seesaw = Seesaw {
         old: fixture.tree("."),
@@ -208,15 +209,58 @@ fn git_is_locked_out_of_a_branch_until_the_apply_is_whole_or_absent() {
     };
     let id = seesaw.request("touch .envrc; git commit -qm second --allow-empty");
     let kill = ["-e", "inject=renameat2:signal=KILL:when=3"];
-    seesaw.traced(&kill, &["approve", &id]).0.assert_code(137);
-    for name in ["HEAD", "refs/heads/agent/one"] {
-        seesaw.fixture.native(&format!("git reflog expire {name}")).assert_stderr_has(".lock': File exists");
-    }
     let shown = "find .git -name '*.lock'; git fsck --no-dangling 2>&1; git log -g --format=%s";
-    seesaw.fixture.cli(["pending"]).assert_stderr_has("taken back");
-    assert_eq!(seesaw.fixture.setup(shown), "first\n");
-    seesaw.carry_out(&["approve", &id]);
-    assert_eq!(seesaw.fixture.setup(shown), "second\nfirst\n");
+    let (one, two) = ("first\n", "second\nfirst\n");
+    for (words, old, new) in [(&["approve", &id][..], one, two), (&["undo"], two, one)] {
+        seesaw.traced(&kill, words).0.assert_code(137);
+        for name in ["HEAD", "refs/heads/agent/one"] {
+            seesaw
+                .fixture
+                .native(&format!("git reflog expire {name}"))
+                .assert_stderr_has(".lock': File exists");
+        }
+        seesaw.fixture.cli(["pending"]).assert_stderr_has("taken back");
+        assert_eq!(seesaw.fixture.setup(shown), old);
+        seesaw.carry_out(words);
+        assert_eq!(seesaw.fixture.setup(shown), new);
+    }
+}
+
+#[test]
+fn a_rename_is_taken_back_if_a_file_in_use_cannot_follow_it() {
+    let given = "mkdir -p a/in z/in; echo old | tee open {a,z}/{f,in/log}";
+    for line in ["mv a b; mv z y", "mv a b; mv z y; echo new | tee b/f y/f", "mv a b; mv z/in/log log"] {
+        let (line, inodes) = (format!("{line}; touch .envrc"), "find a z -printf '%p %i\\n' | sort");
+        for disk in Disk::BOTH {
+            let seesaw = Seesaw::new(disk, given, &line);
+            // A trial finds the exchange that brings the log along. That of `a` comes first, and must be taken back.
+            let (_, trace) = seesaw.traced(&["-e", "trace=renameat2"], &["approve", &seesaw.request(&line)]);
+            seesaw.carry_out(&["undo"]);
+            let calls: Vec<_> = trace.lines().filter(|line| line.starts_with("renameat2")).collect();
+            let grafts_log = |call: &&str| {
+                call.contains("EXCHANGE") && (call.contains("\"y\"") || call.contains("\"log\""))
+            };
+            let inject = format!(
+                "inject=renameat2:error=EINVAL:when={}",
+                calls.iter().position(grafts_log).unwrap() + 1
+            );
+
+            let mut log = File::options().append(true).open(seesaw.fixture.reach("z/in/log")).unwrap();
+            let before = seesaw.fixture.setup(inodes);
+            let (run, _) = seesaw.traced(&["-e", &inject], &["approve", &seesaw.request(&line)]);
+            run.assert_conflict("z/in/log").assert_stderr_has("open for writing");
+            assert!(!seesaw.is_new(&line));
+            assert_eq!(seesaw.fixture.setup(inodes), before, "{line}");
+            log.write_all(b"host\n").unwrap();
+            assert_eq!(seesaw.fixture.read("z/in/log"), "old\nhost\n");
+
+            // With nobody using the file, its copy will do.
+            log.set_len(4).unwrap();
+            drop(log);
+            let (run, trace) = seesaw.traced(&["-e", &inject], &["approve", &seesaw.request(&line)]);
+            assert!(trace.contains("INJECTED") && seesaw.is_new(&run.assert_code(0).to_string()));
+        }
+    }
 }
 
 #[test]

@@ -130,3 +130,39 @@ fn one_that_can_does() {
         assert_eq!(fixture.setup(SHOW), before, "{line}, then {later}");
     }
 }
+
+#[test]
+fn a_git_that_is_writing_a_reference_is_overtaken_by_no_creation_or_deletion() {
+    for (given, line, left) in [("git tag v0", "git tag v1", "v0\n"), ("git tag v1", "git tag -d v1", "v1\n")]
+    {
+        let fixture = repository(given);
+        let run = Moment::AfterTheCommand.run(&fixture, line, "touch .git/refs/tags/v1.lock");
+        run.assert_conflict(".git/refs/tags/v1").assert_stderr_has("another git process");
+        assert_eq!(fixture.setup("git tag"), left);
+    }
+}
+
+#[test]
+fn nor_by_an_undo() {
+    for (line, file) in [
+        (COMMIT, "refs/heads/main"),
+        (COMMIT, "HEAD"),
+        (COMMIT, "index"),
+        ("git tag v1", "refs/tags/v1"),
+        ("git tag v1", "packed-refs"),
+    ] {
+        let fixture = repository("");
+        let before = fixture.setup(SHOW);
+        fixture.sh(line).assert_applied();
+        fixture.setup(&format!("touch .git/{file}.lock"));
+        let applied = fixture.tree(".");
+        fixture
+            .cli(["undo"])
+            .assert_conflict(&format!(".git/{file}"))
+            .assert_stderr_has("another git process");
+        fixture.tree(".").assert_same(&applied);
+        fixture.setup(&format!("rm .git/{file}.lock"));
+        fixture.cli(["undo"]).assert_code(0);
+        assert_eq!(fixture.setup(SHOW), before, "{line}");
+    }
+}

@@ -120,6 +120,19 @@ fn objects_that_later_work_rests_on_outlast_an_undo() {
 }
 
 #[test]
+fn they_do_not_stop_the_undo_of_the_run_that_made_the_repository() {
+    let fixture = Disk::Home.with("echo old > f");
+    let before = fixture.tree(".");
+    let first = fixture.sh("git init -q; git add f; git commit -qm first");
+    fixture.sh("echo new >> f; git commit -qam second").assert_applied();
+    fixture.cli(["undo", first.assert_applied().id()]).assert_code(123);
+    for _ in 0..2 {
+        fixture.cli(["undo"]).assert_code(0);
+    }
+    fixture.tree(".").assert_same(&before);
+}
+
+#[test]
 fn an_agent_undoes_only_its_own_runs() {
     let fixture = Fixture::new();
     fixture.policy("[agents.other]\nmode = 'autonomous'");

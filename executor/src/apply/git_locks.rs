@@ -1,19 +1,27 @@
-//! Takes git's own locks on the branches that an apply moves, and so on their logs, and on `packed-refs`.
+//! Takes git's own locks on the branches that an apply or undo moves, and so on their logs, and on `packed-refs`.
 //!
 //! Without them a `git gc` could prune a branch that has just landed, or copy a log that is then taken back.
 
+use std::collections::{BTreeSet, HashSet};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use previewexec_policy::effect::FileType;
 use previewexec_policy::lossless;
-use previewexec_preview::stage::files::Handle;
+use previewexec_preview::stage::files::{At, Handle};
 use previewexec_preview::stage::{Change, Changes};
 use serde::{Deserialize, Serialize};
 
+use super::conflict::{Conflict, Reason};
+use super::format::write_frame;
+use super::git_index::PACKED_REFS;
 use super::git_packed;
-use super::git_refs::{is_among_branches, is_log};
+use super::git_refs::{is_among_branches, is_log, locking_repository, logged_reference};
+use super::places::Places;
+use super::plan::{Action, Plan};
+use super::store::Store;
+use crate::Result;
 
 /// An editor's `git status` holds the index's lock for a moment.
 pub const PATIENCE: Duration = Duration::from_secs(1);
@@ -57,18 +65,49 @@ impl GitLocks {
         Self(locks)
     }
 
+    /// One for each of git's files that an undo puts back, and one where it may delete a reference.
+    pub fn needed_to_undo(done: &Plan) -> Self {
+        let moves =
+            || done.steps.iter().enumerate().filter(|(_, step)| !matches!(step.action, Action::Set(_)));
+        let mut locks = BTreeSet::new();
+        for (index, step) in moves().filter(|(_, step)| !step.is_minor) {
+            let path = done.path(index);
+            let file = logged_reference(&path).unwrap_or(path);
+            let is_git = |repository: &&Path| Handle::at(&repository.join("HEAD")).is_ok();
+            let Some(repository) = locking_repository(&file).filter(is_git) else { continue };
+            locks.insert(file.with_added_extension("lock"));
+            if file.starts_with(repository.join("refs")) && step.swap().is_some_and(|swap| swap.old.is_none())
+            {
+                locks.insert(repository.join(PACKED_REFS).with_added_extension("lock"));
+            }
+        }
+        if !locks.is_empty() {
+            let moved: HashSet<_> = moves().map(|(index, _)| done.path(index)).collect();
+            locks.retain(|lock| !lock.ancestors().any(|above| moved.contains(above)));
+        }
+        Self(locks.into_iter().collect())
+    }
+
+    /// The files whose locks someone else holds.
+    pub fn refused(&self) -> impl Iterator<Item = Conflict> {
+        let held = self.0.iter().filter(|lock| Handle::at(lock).is_ok_and(|found| !is_ours(&found)));
+        held.map(|lock| Conflict { path: lock.with_extension(""), reason: Reason::Locked })
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
     /// One that cannot be taken is left out. If someone holds it, the planner finds that.
-    pub fn take(&self, changes: &Changes) {
+    fn take(&self, changes: Option<&Changes>) {
         let deadline = Instant::now() + PATIENCE;
         for (directory, name) in self.0.iter().filter_map(|lock| lock.parent().zip(lock.file_name())) {
             let take = || make_directory(changes, directory)?.create_symlink(name, MARK.as_ref());
             let is_busy = |error: io::Error| match error.kind() {
                 // Git has just removed the directory again.
-                ErrorKind::NotFound => is_among_branches(directory) && changes.leaves(directory),
+                ErrorKind::NotFound => {
+                    is_among_branches(directory) && changes.is_some_and(|changes| changes.leaves(directory))
+                }
                 kind => kind == ErrorKind::AlreadyExists,
             };
             while take().is_err_and(is_busy) && Instant::now() < deadline {
@@ -87,14 +126,40 @@ impl GitLocks {
     }
 }
 
+impl Store {
+    /// Plans under the locks of `locking`, which has no steps. They stay held if the result `is_clear`, and
+    /// then belong in the plan that is carried out.
+    pub(super) fn under_git_locks<T>(
+        &self,
+        locking: &Plan,
+        changes: Option<&Changes>,
+        plan: impl FnOnce() -> Result<T>,
+        is_clear: fn(&T) -> bool,
+    ) -> Result<T> {
+        if locking.git_locks.is_empty() {
+            return plan();
+        }
+        let recorded = write_frame(&self.open_journal()?, locking).at("write the journal", &self.journal());
+        let result = recorded.map_err(Into::into).and_then(|()| {
+            locking.git_locks.take(changes);
+            plan()
+        });
+        if !result.as_ref().is_ok_and(is_clear) {
+            self.roll_back(locking, Places::default(), false)?;
+        }
+        result
+    }
+}
+
 /// Git removes a directory of branches once it has packed them, and makes it again for a lock.
-fn make_directory(changes: &Changes, path: &Path) -> io::Result<Handle> {
+fn make_directory(changes: Option<&Changes>, path: &Path) -> io::Result<Handle> {
     let missing = match Handle::directory_at(path) {
         Err(error) if error.kind() == ErrorKind::NotFound && is_among_branches(path) => error,
         opened => return opened,
     };
-    let ((parent, name), id) = path.parent().zip(path.file_name()).zip(changes.find(path)).ok_or(missing)?;
-    let staged = Handle::directory_at(&changes.staged_path(id))?;
+    let staged = changes.and_then(|changes| Some(changes.staged_path(changes.find(path)?)));
+    let ((parent, name), staged) = path.parent().zip(path.file_name()).zip(staged).ok_or(missing)?;
+    let staged = Handle::directory_at(&staged)?;
     let made = make_directory(changes, parent)?.create_directory(name)?;
     made.copy_properties(&staged, &staged.status()?).map(|()| made)
 }

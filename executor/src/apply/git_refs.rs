@@ -1,12 +1,12 @@
 //! Tells `git gc`, which packs branches and trims their logs, from a change to a branch.
 
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use previewexec_preview::stage::Changes;
 use previewexec_preview::stage::files::Handle;
 
-use super::git_index::is_in_git_directory;
+use super::git_index::{PACKED_REFS, is_in_git_directory};
 
 const SIZE_LIMIT: u64 = 256 << 20;
 
@@ -19,8 +19,22 @@ fn split_branch(path: &Path) -> Option<(&Path, &Path)> {
 
 /// The log of `HEAD` or of a branch.
 pub fn is_log(path: &Path) -> bool {
-    (path.ends_with("logs/HEAD") && is_in_git_directory(path))
-        || split_branch(path).is_some_and(|(top, _)| top.ends_with("logs"))
+    logged_reference(path).is_some()
+}
+
+/// For such a log, the file of its reference.
+pub fn logged_reference(log: &Path) -> Option<PathBuf> {
+    let of_head = || Some((log.parent()?, "HEAD".as_ref())).filter(|_| log.ends_with("logs/HEAD"));
+    let (logs, name) = split_branch(log).or_else(of_head)?;
+    (logs.ends_with("logs") && is_in_git_directory(log)).then(|| logs.with_file_name(name))
+}
+
+/// For a file that git writes only under a `.lock` beside it, its repository. It goes by names alone.
+pub fn locking_repository(path: &Path) -> Option<&Path> {
+    let is_refs = |above: &&Path| above.ends_with("refs") && is_in_git_directory(above);
+    let is_named = || ["HEAD", "config", "index", PACKED_REFS].iter().any(|name| path.ends_with(name));
+    let top = path.ancestors().skip(1).filter(is_refs).last().or_else(|| is_named().then_some(path))?;
+    top.parent().filter(|repository| is_in_git_directory(top) && !repository.ends_with("logs"))
 }
 
 /// A branch, or a directory of branches.

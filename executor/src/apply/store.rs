@@ -14,14 +14,13 @@ use previewexec_preview::stage::files::At;
 use previewexec_preview::stage::{Changes, PathError, TRASH};
 
 use super::baseline::{Baseline, recall_restored};
-use super::format::write_frame;
 use super::git_index::{HeldIndexes, is_in_git_directory};
 use super::git_locks::GitLocks;
 use super::git_packed;
 use super::meter::Meter;
 use super::places::Places;
 use super::plan::{Plan, Step};
-use super::planner::{Planned, plan};
+use super::planner::plan;
 use super::prepare::{prepare, unlink_leftovers};
 use super::survey::shorten;
 use super::transaction::Transaction;
@@ -196,17 +195,25 @@ impl Claim {
         let _applying = self.locks.applying()?;
         store.recover_while_locked()?;
 
-        let (meter, git_locks) = (&mut Meter::new(options.progress), GitLocks::needed_by(changes));
+        let meter = &mut Meter::new(options.progress);
+        let (workspace, stage) = (options.workspace.to_owned(), changes.directory().to_owned());
+        let mut locking = Plan::new(&self.id, Some(options.agent), workspace, stage);
+        locking.git_locks = GitLocks::needed_by(changes);
         let mut attempts = 1..ATTEMPTS;
         loop {
             let baseline =
                 &Baseline::new(store, changes.started(), index, recall_restored(changes.directory()));
-            let (mut planned, amendments) = self.under_git_locks(changes, &git_locks, options, || {
+            let get_ready = || {
                 let mut planned = plan(&self.id, changes, options, baseline, meter)?;
+                planned.plan.git_locks = locking.git_locks.clone();
                 let is_clear = planned.conflicts.is_empty();
                 let amendments = if is_clear { prepare(changes, &mut planned, options)? } else { Vec::new() };
                 Ok((planned, amendments))
-            })?;
+            };
+            let (mut planned, amendments) =
+                store.under_git_locks(&locking, Some(changes), get_ready, |(planned, _)| {
+                    planned.conflicts.is_empty()
+                })?;
             if !planned.conflicts.is_empty() {
                 return Ok(Landing::Conflicts(planned.conflicts));
             }
@@ -221,36 +228,5 @@ impl Claim {
             }
             return Ok(Landing::Applied { distortions: planned.notices.into_distortions() });
         }
-    }
-
-    /// The locks pass to the plan, unless it cannot be carried out.
-    fn under_git_locks<T>(
-        &self,
-        changes: &Changes,
-        locks: &GitLocks,
-        options: Options,
-        plan: impl FnOnce() -> Result<(Planned, T)>,
-    ) -> Result<(Planned, T)> {
-        if locks.is_empty() {
-            return plan();
-        }
-        let mut locking = Plan::new(
-            &self.id,
-            Some(options.agent),
-            options.workspace.to_owned(),
-            changes.directory().to_owned(),
-        );
-        locking.git_locks = locks.clone();
-        let recorded =
-            write_frame(&self.store.open_journal()?, &locking).at("write the journal", &self.store.journal());
-        let mut result = recorded.map_err(Into::into).and_then(|()| {
-            locks.take(changes);
-            plan()
-        });
-        match &mut result {
-            Ok((planned, _)) if planned.conflicts.is_empty() => planned.plan.git_locks = locking.git_locks,
-            _ => drop(self.store.roll_back(&locking, Places::default(), false)?),
-        }
-        result
     }
 }

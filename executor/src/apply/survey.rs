@@ -94,9 +94,22 @@ fn traits(status: &Status) -> [u8; 32] {
 /// The names, marks, owners and attributes of a whole tree in one number, and the bytes that it takes up. `path` is where
 /// it belongs on the host. A git index counts by its entries, since every `git status` may rewrite it.
 pub fn fingerprint(top: &Handle, path: &Path) -> io::Result<(u64, u64)> {
+    fingerprint_without(top, path, &|_| false)
+}
+
+/// The number that the tree would have without some of its entries. Their bytes still count.
+pub fn fingerprint_without(
+    top: &Handle,
+    path: &Path,
+    is_left_out: &(dyn Fn(&Visited) -> bool + Sync),
+) -> io::Result<(u64, u64)> {
     let above = path.as_os_str().len();
     let parts = survey(top, path, &|(sum, bytes): &mut (u64, u64), entry| {
         let Visited { path, status, .. } = entry;
+        *bytes += status.disk_bytes;
+        if is_left_out(entry) {
+            return Ok(());
+        }
         let name = &path.as_os_str().as_bytes()[above..];
         let summary = match git_index::is_index(path)
             .then(|| git_index::digest_of(&entry.open().ok()?))
@@ -106,7 +119,6 @@ pub fn fingerprint(top: &Handle, path: &Path) -> io::Result<(u64, u64)> {
             None => postcard::to_stdvec(&(name, traits(status), status.uid, status.gid, entry.attributes()?)),
         };
         *sum ^= shorten(blake3::hash(&summary.map_err(io::Error::other)?));
-        *bytes += status.disk_bytes;
         Ok(())
     })?;
     Ok(parts.into_iter().fold((0, 0), |all, part| (all.0 ^ part.0, all.1 + part.1)))

@@ -13,12 +13,13 @@ use previewexec_preview::stage::{Notices, Timestamp};
 use super::baseline::{Baseline, Restored};
 use super::conflict::{Conflict, Conflicts, Reason, are_identical, examine_tree, find_in_use, is_held};
 use super::git_index::holds_objects;
+use super::git_locks::GitLocks;
 use super::git_packed;
 use super::meter::{Meter, Progress};
 use super::places::{Places, is_near, stored_name};
 use super::plan::{Action, Graft, Overwrite, Plan, Set, Source, Step, Swap, Within};
 use super::store::Store;
-use super::survey::{Visited, fingerprint, mark, survey};
+use super::survey::{Visited, fingerprint, fingerprint_without, mark, survey};
 use super::transaction::Transaction;
 use crate::report::Kind;
 use crate::state::keep_private;
@@ -134,10 +135,17 @@ impl Store {
     fn carry_out(&self, run: &Undoable, plan: &mut Plan, meter: &mut Meter) -> Result<Undone> {
         let store_mount =
             Handle::at(&plan.store).and_then(|store| store.status()).at("open", &plan.store)?.mount;
-        let (conflicts, directories, reversed) = Default::default();
-        let mut reverser = Reverser { store: self, run, plan, store_mount, conflicts, directories, reversed };
-        reverser.reverse(meter)?;
-        let conflicts = reverser.conflicts.0;
+        let mut locking =
+            Plan::new(&plan.id, plan.agent.as_deref(), plan.workspace.clone(), plan.store.clone());
+        locking.git_locks = GitLocks::needed_to_undo(&run.plan);
+        plan.git_locks = locking.git_locks.clone();
+        let reverse = || {
+            let (conflicts, directories, reversed) = Default::default();
+            let mut reverser =
+                Reverser { store: self, run, plan, store_mount, conflicts, directories, reversed };
+            reverser.reverse(meter).map(|()| reverser.conflicts.0)
+        };
+        let conflicts = self.under_git_locks(&locking, None, reverse, Vec::is_empty)?;
         if !conflicts.is_empty() {
             return Ok(Undone::Conflicts(conflicts));
         }
@@ -177,6 +185,9 @@ impl Reverser<'_> {
     fn reverse(&mut self, meter: &mut Meter) -> Result<()> {
         let done = &self.run.plan;
         meter.begin("looking for conflicts", done.steps.len() as u64);
+        for Conflict { path, reason } in self.plan.git_locks.refused() {
+            self.conflicts.add(&path, reason);
+        }
         let mut open: Option<(u32, Option<Handle>)> = None;
         // Steps do not overlap, and a directory's own comes after those in it, so the order can stay.
         for (index, step) in done.steps.iter().enumerate() {
@@ -300,7 +311,14 @@ impl Reverser<'_> {
         };
 
         let (status, (now, bytes)) = (found.status()?, fingerprint(&found, path)?);
-        if swap.new.is_none_or(|landed| landed.fingerprint != now) {
+        // The undo of a later commit leaves its objects. If all else is as it was, nothing refers to them.
+        let applied = Some(self.run.applied);
+        let is_later_object = |entry: &Visited| entry.status.born >= applied && holds_objects(entry.path);
+        let has_only_gained_objects = |landed| {
+            fingerprint_without(&found, path, &is_later_object).is_ok_and(|(rest, _)| rest == landed)
+        };
+        let landed = swap.new.map(|landed| landed.fingerprint);
+        if landed.is_none_or(|landed| landed != now && !has_only_gained_objects(landed)) {
             return match &stored {
                 Some(stored) if are_identical(stored, &found)? => Ok(Ok(None)),
                 _ if swap.new.is_none() => conflict(Reason::Created),

@@ -33,6 +33,8 @@ impl Planner<'_, '_> {
         }
         if (entry.before.is_some() || entry.is_stale) && !self.git_makes_again(id) {
             self.conflict(Reason::Deleted);
+        } else if self.is_kept_by_git(id, parent)? {
+            return self.wait_for_git(id, parent);
         } else {
             self.swap(id, parent, None, false);
         }
@@ -109,6 +111,10 @@ impl Planner<'_, '_> {
             return Ok(());
         }
 
+        if entry.after.is_none() && self.is_kept_by_git(id, parent)? {
+            return self.wait_for_git(id, parent);
+        }
+
         if entry.change == Change::Replaced && !entry.is_moved {
             // A cache's conflicts are dropped one by one, and must not leave a database without its log.
             let is_cached_log = entry.after.is_none()
@@ -151,6 +157,11 @@ impl Planner<'_, '_> {
         let is_ours_to_remove =
             self.changes.child(parent.id, &lock).is_some_and(|lock| self.changes[lock].before.is_some());
         Ok(!is_ours_to_remove && parent.host.entry(&lock).is_ok_and(|found| !git_locks::is_ours(&found)))
+    }
+
+    /// The same for a file that the run creates or deletes. Most of those are objects, which have no locks.
+    fn is_kept_by_git(&self, id: EntryId, parent: &Parent) -> io::Result<bool> {
+        Ok(git_refs::locking_repository(&self.path).is_some() && self.is_locked_by_git(id, parent)?)
     }
 
     fn wait_for_git(&mut self, id: EntryId, parent: &Parent) -> io::Result<()> {
