@@ -60,6 +60,21 @@ fn a_directory_that_keeps_an_excluded_entry_is_not_replaced_and_its_replacement_
 }
 
 #[test]
+fn a_file_that_is_renamed_and_then_saved_anew_is_not_lost_to_an_exclusion() {
+    for (line, new) in [
+        ("mv d/a b; sed -i s/old/new/ b", "b"),
+        ("mv d/a b; sed -i s/old/x/ b; sed -i s/x/new/ b; mv b c", "c"),
+        ("mv d/a b; t=$(mktemp); echo new > $t; mv $t b", "b"),
+        ("mv d e; mv e/a e/b; sed -i s/old/new/ e/b; mv e f", "f/b"),
+    ] {
+        Disk::Home.same_as_native_and_undone("mkdir d; echo old > d/a", line);
+        let fixture = Disk::Home.with("mkdir d; echo old > d/a");
+        approve(&fixture, &fixture.sh(&format!("{line}; touch .envrc")), &["--exclude", new]).assert_code(0);
+        assert_eq!(fixture.setup("grep -r . ."), "./d/a:old\n", "{line}");
+    }
+}
+
+#[test]
 fn bytecode_that_is_dropped_holds_no_rename_back() {
     let fixture =
         Disk::Home.with(r#"(cd "$OUT"; mkdir -p {a,b}/__pycache__; touch a/f b/h {a,b}/__pycache__/m.pyc)"#);

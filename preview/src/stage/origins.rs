@@ -5,54 +5,85 @@ use std::path::{Path, PathBuf};
 
 use super::{Rename, RenameKind, Stage};
 
-/// Where each path's entry lay at first. `None` if that entry has left, so that anything there is new.
+/// For each path that may have been renamed into place, where it lay when the run began.
 #[derive(Default)]
-struct Replay(BTreeMap<PathBuf, Option<PathBuf>>);
+pub(super) struct Origins {
+    pub first: BTreeMap<PathBuf, PathBuf>,
+    /// The same for a renamed entry that another was then renamed over, which is how `sed -i` edits it.
+    pub overwritten: Vec<(PathBuf, PathBuf)>,
+}
+
+#[derive(Default)]
+struct Past {
+    /// `None` if the path's entry has left, so that anything there is new.
+    origin: Option<PathBuf>,
+    overwritten: Option<PathBuf>,
+}
+
+struct Replay<'a> {
+    stage: &'a Stage,
+    known: BTreeMap<PathBuf, Past>,
+}
 
 fn rebase(path: &Path, from: &Path, to: &Path) -> PathBuf {
     to.iter().chain(path.iter().skip(from.iter().count())).collect()
 }
 
-impl Replay {
-    fn origin(&self, path: &Path) -> Option<PathBuf> {
-        match path.ancestors().find_map(|above| self.0.get_key_value(above)) {
-            Some((above, origin)) => Some(rebase(path, above, origin.as_ref()?)),
+impl Replay<'_> {
+    fn past(&self, path: &Path) -> Past {
+        let origin = match path.ancestors().find_map(|above| self.known.get_key_value(above)) {
+            Some((above, past)) => past.origin.as_ref().map(|origin| rebase(path, above, origin)),
             None => Some(path.to_owned()),
-        }
+        };
+        Past { origin, overwritten: self.known.get(path).and_then(|past| past.overwritten.clone()) }
     }
 
     /// Empties `from`, and returns what it held as that would lie at `to`.
-    fn lift(&mut self, from: &Path, to: &Path) -> Vec<(PathBuf, Option<PathBuf>)> {
-        self.0.insert(from.to_owned(), self.origin(from));
-        let known = self.0.range(from.to_owned()..).map(|(path, _)| path);
+    fn lift(&mut self, from: &Path, to: &Path) -> Vec<(PathBuf, Past)> {
+        self.known.insert(from.to_owned(), self.past(from));
+        let known = self.known.range(from.to_owned()..).map(|(path, _)| path);
         let beneath: Vec<_> = known.take_while(|path| path.starts_with(from)).cloned().collect();
-        let lifted =
-            beneath.iter().map(|path| (rebase(path, from, to), self.0.remove(path).flatten())).collect();
-        self.0.insert(from.to_owned(), None);
+        let lifted = beneath
+            .iter()
+            .filter_map(|path| Some((rebase(path, from, to), self.known.remove(path)?)))
+            .collect();
+        self.known.insert(from.to_owned(), Past::default());
         lifted
     }
 
     fn play(&mut self, Rename { from, to, kind }: &Rename) {
+        let may_be_hosts =
+            |origin: &PathBuf| self.stage.touches.get(origin).is_none_or(|touch| touch.existed);
+        let replaced = self.known.get(to).filter(|_| *kind != RenameKind::Exchanged);
+        let overwritten = replaced
+            .and_then(|past| past.overwritten.clone().or_else(|| past.origin.clone().filter(may_be_hosts)));
         if matches!(kind, RenameKind::Attempted | RenameKind::Linked) {
-            self.0.insert(to.clone(), self.origin(from));
+            self.known.insert(to.clone(), self.past(from));
         } else if from != to {
             let (moved, displaced) = (self.lift(from, to), self.lift(to, from));
-            self.0.extend(moved);
-            self.0.extend(displaced.into_iter().filter(|_| *kind == RenameKind::Exchanged));
+            self.known.extend(moved);
+            self.known.extend(displaced.into_iter().filter(|_| *kind == RenameKind::Exchanged));
+        }
+        if let Some(past) = self.known.get_mut(to).filter(|_| overwritten.is_some()) {
+            past.overwritten = overwritten;
         }
     }
 }
 
-/// For each path that may have been renamed into place, where it lay when the run began.
-pub(super) fn origins(stage: &Stage) -> BTreeMap<PathBuf, PathBuf> {
+pub(super) fn origins(stage: &Stage) -> Origins {
     let is_unlinked = |path| stage.touches.get(path).is_some_and(|touch| touch.unlinked);
-    let mut replay = Replay::default();
+    let mut replay = Replay { stage, known: BTreeMap::new() };
     for rename in &stage.renames {
         if rename.kind != RenameKind::Linked || is_unlinked(&rename.from) {
             replay.play(rename);
         }
     }
-    replay.0.into_iter().filter_map(|(path, origin)| Some((path, origin?))).collect()
+    let mut origins = Origins::default();
+    for (path, past) in replay.known {
+        origins.overwritten.extend(past.overwritten.map(|origin| (path.clone(), origin)));
+        origins.first.extend(past.origin.map(|origin| (path, origin)));
+    }
+    origins
 }
 
 #[cfg(test)]
@@ -63,7 +94,7 @@ mod tests {
     fn replayed(calls: &[(&str, RenameKind, &str)]) -> String {
         let renames = calls.iter().map(|&(from, kind, to)| Rename { from: from.into(), to: to.into(), kind });
         let found = origins(&Stage { renames: renames.collect(), ..Stage::default() });
-        let pairs = found.iter().map(|(now, first)| format!("{}>{}", first.display(), now.display()));
+        let pairs = found.first.iter().map(|(now, first)| format!("{}>{}", first.display(), now.display()));
         pairs.collect::<Vec<_>>().join(" ")
     }
 

@@ -51,7 +51,8 @@ impl Scanner<'_> {
 
     pub fn match_renames(&mut self) -> io::Result<()> {
         let (mut likely, mut doubtful) = (Vec::new(), Vec::new());
-        for (to, from) in std::mem::take(&mut self.origins).iter().rev() {
+        let origins = std::mem::take(&mut self.origins);
+        for (to, from) in origins.first.iter().rev() {
             let Some((id, origin)) = self.changes.find(to).zip(self.changes.find(from)) else { continue };
             if self.is_lost_origin(id, origin, from) {
                 let kind = self.changes[id].after;
@@ -70,7 +71,12 @@ impl Scanner<'_> {
         }
         self.replace_lookalikes(&likely);
         self.pair_all(likely)?;
-        self.pair_all(doubtful)
+        self.pair_all(doubtful)?;
+        let ends = origins
+            .overwritten
+            .iter()
+            .filter_map(|(to, from)| self.changes.find(to).zip(self.changes.find(from)));
+        self.pair_all(ends.filter(|(id, _)| self.changes[*id].after == Some(FileType::File)).collect())
     }
 
     /// A file that is renamed over one with the same bytes, as an empty log is, still takes its place.

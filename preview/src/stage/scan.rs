@@ -1,6 +1,6 @@
 //! Walks the layers and the host side by side.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use previewexec_policy::effect::FileType;
 use super::files::{At, Handle, Listed, PathError, Status, check_depth, if_present};
 use super::links::Namesake;
 use super::notices::{Notice, Notices};
-use super::origins::origins;
+use super::origins::{Origins, origins};
 use super::renames::renamed_directories;
 use super::{Change, Changes, Entry, EntryId, Stage, Timestamp, Touch};
 use crate::sys::generation::generation_of;
@@ -33,8 +33,7 @@ pub(super) struct Scanner<'a> {
     /// Staged files with several names and the host's content, by their inode.
     pub namesakes: HashMap<u64, Vec<Namesake>>,
     pub notices: Notices,
-    /// For each path that may have been renamed into place, where it lay when the run began.
-    pub origins: BTreeMap<PathBuf, PathBuf>,
+    pub origins: Origins,
     /// Where one of the host's directories leaves or arrives, so that the one that is there cannot stay.
     renamed_directories: HashSet<PathBuf>,
 }
@@ -61,7 +60,7 @@ impl Changes {
         };
         let (namesakes, notices) = Default::default();
         let origins = origins(stage);
-        let renamed_directories = renamed_directories(stage, &origins);
+        let renamed_directories = renamed_directories(stage, &origins.first);
         let path = PathBuf::new();
         let mut scanner =
             Scanner { stage, changes, path, depth: 0, namesakes, notices, origins, renamed_directories };
