@@ -82,6 +82,7 @@ fn a_directory_that_is_swapped_between_a_look_and_a_write_is_left_alone() {
     for (halves, host, path) in [
         (["cd d", "echo run >> f"], swap, "d/f"),
         (["cat d/f", "rm d/f"], swap, "d/f"),
+        (["ln d/f g", "echo run >> g"], swap, "d/f"),
         (["cat d/f", "rm -r d; mkdir d"], swap, "d/f"),
         (["cat f", "echo run >> f"], "cd ..; mv proj moved; mv moved/other proj", "f"),
     ] {
@@ -100,10 +101,14 @@ fn one_that_only_changes_in_between_takes_the_write() {
 
 #[test]
 fn changes_that_do_not_collide_both_stay() {
+    let given = format!("{GIVEN}; id -G | grep -o '[0-9]*$' > ../group");
     for (line, host) in [
         ("echo run >> d/f", "echo host >> d/sub/f; touch d/new"),
         ("touch d/new", "chmod 700 d; setfattr -n user.a -v 1 d; touch -d @5 d"),
         ("chmod 700 d", "touch d/new"),
+        ("chmod 700 d", "setfattr -n user.a -v 1 d; chgrp $(cat ../group) d"),
+        ("setfattr -n user.b -v 1 d", "setfacl -m u:5:r d; setfattr -n user.a -v 1 d"),
+        ("setfacl -dm u:5:r d; chgrp $(cat ../group) d", "touch d/f; setfattr -n user.a -v 1 d"),
         ("echo same > f; echo same > new", "echo same > f; echo same > new"),
         ("rm -rf f d", "rm -rf f d"),
         ("mv f g", "test -e g || mv f g"),
@@ -112,7 +117,7 @@ fn changes_that_do_not_collide_both_stay() {
         (": >> f; cat d/f", "echo host | tee -a f d/f"),
         (": >> f", "rm f"),
     ] {
-        let (control, fixture) = (Disk::Home.with(GIVEN), Disk::Home.with(GIVEN));
+        let (control, fixture) = (Disk::Home.with(&given), Disk::Home.with(&given));
         control.setup(&format!("{line}; {host}"));
         meanwhile(&fixture, line, host).assert_applied();
         fixture.tree(".").assert_same(&control.tree("."));

@@ -149,8 +149,10 @@ impl Scanner<'_> {
             Some(first) if !merged.is_recreated && !is_twin => *mode != first,
             _ => is_own_doing || (self.changes[id].children.is_empty() && !is_made_up && !is_twin),
         });
-        if !is_own_doing {
-            (new.owner, new.attributes) = Default::default();
+        if merged.host_changed && !merged.is_recreated {
+            let first_owner = self.stage.directories.get(&self.path).map(|first| first.owner);
+            new.owner = new.owner.filter(|owner| metadata_set && Some(*owner) != first_owner);
+            new.attributes.retain(|name, _| touch.is_some_and(|touch| touch.attributes_set.contains(name)));
         }
         if is_root && !metadata_set {
             new.owner = None;

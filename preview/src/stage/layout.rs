@@ -60,6 +60,8 @@ pub struct Touch {
     pub times_set: bool,
     /// Its mode, owner or attributes were set by path.
     pub metadata_set: bool,
+    /// For a directory, the names of those attributes.
+    pub attributes_set: Vec<Vec<u8>>,
     pub via: Vec<Hop>,
     /// What the command first saw, if that was a file with several names.
     pub linked: Option<Box<LinkedFile>>,
@@ -108,11 +110,17 @@ pub struct Identity {
     /// Zero if the host had already put another in its place.
     pub inode: u64,
     pub mode: u32,
+    pub owner: (u32, u32),
 }
 
 impl From<Stat> for Identity {
     fn from(stat: Stat) -> Self {
-        Self { device: stat.st_dev, inode: stat.st_ino, mode: stat.st_mode }
+        Self {
+            device: stat.st_dev,
+            inode: stat.st_ino,
+            mode: stat.st_mode,
+            owner: (stat.st_uid, stat.st_gid),
+        }
     }
 }
 

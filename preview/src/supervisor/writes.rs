@@ -104,8 +104,12 @@ impl Supervisor<'_> {
         if matches!(change, Change::Times(_)) {
             self.renew_rest_of_pack(caller, &target.path);
         }
-        if let Change::Owner(_, Some(group)) = change {
-            self.view.note_group(&target.path, *group);
+        match change {
+            Change::Owner(_, Some(group)) => self.view.note_group(&target.path, *group),
+            Change::SetAttribute { name, .. } | Change::RemoveAttribute(name) if target.is_directory() => {
+                self.view.note_attribute(&target.path, name)
+            }
+            _ => {}
         }
         if let Some((name, value)) = foreign_acl.filter(|_| site != Site::Host) {
             let _as_caller = self.as_caller(caller, false)?;
@@ -247,6 +251,10 @@ impl Supervisor<'_> {
             target.is_directory() && matches!(intent, Intent::MoveAway | Intent::Replace(_));
         if directory != path && !moves_directory {
             self.view.release(path)?;
+        }
+        if matches!(intent, Intent::Share) {
+            // A write through the new name will change this one too.
+            self.view.note_directory(directory);
         }
         self.prepare_copy_up(target, intent, directory).inspect_err(|errno| {
             let detail = format!(

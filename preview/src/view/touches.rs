@@ -27,6 +27,14 @@ impl View {
         }
     }
 
+    pub(crate) fn note_attribute(&self, directory: &Path, name: &[u8]) {
+        if let Some(touch) = locked(&self.stage).touches.get_mut(directory)
+            && !touch.attributes_set.iter().any(|known| known == name)
+        {
+            touch.attributes_set.push(name.to_owned());
+        }
+    }
+
     /// Whether the run has changed something in this directory, and the host does not have it.
     pub(crate) fn is_new(&self, directory: &Path) -> bool {
         self.new_directories.contains(directory.as_os_str())
