@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use previewexec_policy::effect::FileType;
 use previewexec_preview::stage::Changes;
-use previewexec_preview::stage::files::{Handle, Properties, Status, has_writer, is_locked, same_content};
+use previewexec_preview::stage::files::{
+    Handle, Properties, Status, Visited, has_writer, is_locked, same_content, survey,
+};
 
 use super::baseline::Baseline;
-use super::survey::{Visited, survey};
 
 const CONFLICT_LIMIT: usize = 100;
 

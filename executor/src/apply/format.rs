@@ -8,7 +8,7 @@ use std::io::{self, Read, Write};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::survey::shorten;
+use super::fingerprint::shorten;
 
 const MAGIC: [u8; 7] = *b"pxstore";
 const VERSION: u8 = 1;

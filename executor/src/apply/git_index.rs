@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use previewexec_preview::stage::Timestamp;
 use previewexec_preview::stage::files::Handle;
 
-use super::survey::shorten;
+use super::fingerprint::shorten;
 
 const SIZE_LIMIT: u64 = 256 << 20;
 const HELD_LIMIT: usize = 64;

@@ -13,12 +13,12 @@ use previewexec_preview::stage::{Change, Changes, EntryId, PathError, Timestamp}
 
 use super::baseline::Baseline;
 use super::conflict::{Conflict, Reason};
+use super::fingerprint::shorten;
 use super::git_index::{HeldIndexes, PACKED_REFS};
 use super::git_locks::is_ours;
 use super::git_refs::{is_unmoved_branch, lines, read, word};
 use super::places::stored_name;
 use super::plan::{Action, Plan};
-use super::survey::shorten;
 
 const SIZE_LIMIT: u64 = 1 << 30;
 

@@ -11,9 +11,9 @@ use previewexec_preview::stage::files::{Handle, Properties, Status, if_present};
 use serde::{Deserialize, Serialize};
 
 use super::conflict::{Conflict, find_in_use};
+use super::fingerprint::mark;
 use super::places::{Places, Spot};
 use super::plan::{Graft, Plan, Within};
-use super::survey::mark;
 
 /// What the grafts come to. The journal has it before the first trade is made.
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -12,12 +12,12 @@ use previewexec_preview::stage::files::{At, Handle, Status, if_present};
 
 use super::baseline::{Restored, remember_restored};
 use super::copy::move_piecemeal;
+use super::fingerprint::{fingerprint, mark};
 use super::format::read_last_frame;
 use super::overwrite::{is_mixture, set_properties, write_content};
 use super::places::{Places, Spot};
 use super::plan::{Action, Overwrite, Phase, Plan, Set, Swap};
 use super::store::Store;
-use super::survey::{fingerprint, mark};
 use super::transaction::remove_temporaries;
 use crate::{Error, Result, text};
 

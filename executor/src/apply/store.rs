@@ -14,6 +14,7 @@ use previewexec_preview::stage::files::At;
 use previewexec_preview::stage::{Changes, PathError, TRASH};
 
 use super::baseline::{Baseline, recall_restored};
+use super::fingerprint::shorten;
 use super::git_index::{HeldIndexes, is_in_git_directory};
 use super::git_locks::GitLocks;
 use super::git_packed;
@@ -22,7 +23,6 @@ use super::places::Places;
 use super::plan::{Plan, Step};
 use super::planner::plan;
 use super::prepare::{prepare, unlink_leftovers};
-use super::survey::shorten;
 use super::transaction::Transaction;
 use super::{Landing, Options};
 use crate::Result;

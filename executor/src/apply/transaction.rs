@@ -11,6 +11,7 @@ use previewexec_preview::stage::{Notice, Notices, PathError};
 
 use super::conflict::{Conflict, Reason};
 use super::copy::{Copier, link_if_possible, move_piecemeal};
+use super::fingerprint::{fingerprint, mark};
 use super::format::write_frame;
 use super::graft::Grafting;
 use super::meter::Meter;
@@ -19,7 +20,6 @@ use super::places::{Places, Spot};
 use super::plan::{Action, Incoming, Overwrite, Phase, Plan, Step, Swap};
 use super::prepare::Amendment;
 use super::store::Store;
-use super::survey::{fingerprint, mark};
 use crate::{Error, Result};
 
 enum Failure {

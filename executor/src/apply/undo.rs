@@ -7,11 +7,14 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use previewexec_policy::effect::FileType;
-use previewexec_preview::stage::files::{At, Handle, Properties, Status, has_writer, if_present};
+use previewexec_preview::stage::files::{
+    At, Handle, Properties, Status, Visited, has_writer, if_present, survey,
+};
 use previewexec_preview::stage::{Notices, Timestamp};
 
 use super::baseline::{Baseline, Restored};
 use super::conflict::{Conflict, Conflicts, Reason, are_identical, examine_tree, find_in_use, is_held};
+use super::fingerprint::{fingerprint, fingerprint_without, mark};
 use super::git_index::holds_objects;
 use super::git_locks::GitLocks;
 use super::git_packed;
@@ -19,7 +22,6 @@ use super::meter::{Meter, Progress};
 use super::places::{Places, is_near, stored_name};
 use super::plan::{Action, Graft, Overwrite, Plan, Set, Source, Step, Swap, Within};
 use super::store::Store;
-use super::survey::{Visited, fingerprint, fingerprint_without, mark, survey};
 use super::transaction::Transaction;
 use crate::report::Kind;
 use crate::state::keep_private;

@@ -11,10 +11,10 @@ use rustix::process::{getegid, getgroups};
 
 use super::{Parent, Planner};
 use crate::apply::conflict::{Reason, are_identical, is_held};
+use crate::apply::fingerprint::mark;
 use crate::apply::git_index::{self, is_fan_directory, is_in_git_directory, is_loose_object};
 use crate::apply::places::{is_near, is_own};
 use crate::apply::plan::{Action, Overwrite, Set, Source, Step, Swap};
-use crate::apply::survey::mark;
 use crate::apply::{git_locks, git_refs};
 
 /// How a git index that both sides rewrote is settled.

@@ -7,6 +7,7 @@ mod handle;
 mod locks;
 mod properties;
 mod status;
+mod survey;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -17,6 +18,7 @@ pub use handle::{Handle, LastDirectory, Listed};
 pub use locks::{is_locked, locked_inodes};
 pub use properties::{Attributes, Properties, is_users_attribute, lacks_attributes};
 pub use status::Status;
+pub use survey::{Visited, survey};
 
 pub use crate::sys::lease::{has_other_user, has_writer};
 
