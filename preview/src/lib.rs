@@ -27,6 +27,7 @@ use observed::During;
 
 /// For sets that are asked while the command is held in a system call.
 type QuickSet<T> = std::collections::HashSet<T, foldhash::fast::RandomState>;
+type QuickMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
 
 /// Runs the command to its end. No process of it is left when this returns.
 pub fn run(spec: Spec, gate: Arc<dyn Gate>, control: &Control) -> Result<Observed, SetupError> {

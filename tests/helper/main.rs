@@ -8,6 +8,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, fs, io, thread};
 
+use landlock::{AccessFs, Ruleset, RulesetAttr};
 use rustix::fs::{CWD, Mode, OFlags, RenameFlags, ResolveFlags};
 
 fn main() -> io::Result<()> {
@@ -23,6 +24,13 @@ fn main() -> io::Result<()> {
             let flags = OFlags::CREATE | OFlags::WRONLY;
             rustix::fs::openat2(directory, name, flags, Mode::RUSR | Mode::WUSR, ResolveFlags::empty())?;
             Ok(())
+        }
+        ("unable-to-unlink", [program, rest @ ..]) => {
+            Ruleset::default()
+                .handle_access(AccessFs::RemoveFile)
+                .and_then(|rules| rules.create()?.restrict_self())
+                .map_err(io::Error::other)?;
+            Err(Command::new(program).args(rest).exec())
         }
         ("race", [first, second, path, landed]) => race(first, second, path, landed),
         ("host", [kind, program, rest @ ..]) => {

@@ -51,6 +51,9 @@ pub(crate) const CHANGING_IDS: [c_long; 8] = [
     libc::SYS_setfsgid,
 ];
 
+pub(crate) const WATCHING_OR_CONFINING: [c_long; 3] =
+    [libc::SYS_inotify_add_watch, libc::SYS_landlock_restrict_self, libc::SYS_seccomp];
+
 const ALWAYS: [c_long; 20] = [
     libc::SYS_openat2,
     libc::SYS_mkdirat,
@@ -124,6 +127,9 @@ fn supervised(spec: &Spec, passed: &Passed, landlock_guards_sockets: bool) -> Ve
     let mut always = [&ALWAYS[..], &OLDER_FORMS, &MOUNTING].concat();
     if sees_working_directory(spec) {
         always.extend([libc::SYS_chdir, libc::SYS_fchdir]);
+    }
+    if spec.route == Route::Preview {
+        always.extend(WATCHING_OR_CONFINING);
     }
     // Only root can change them, but the ids may not be mapped yet, so root cannot be told here.
     if spec.guard_reads {

@@ -7,6 +7,7 @@ use previewexec_policy::effect::Hop;
 use rustix::fs::{FileType, Stat};
 
 use super::files::{Status, lacks_attributes};
+use crate::QuickMap;
 
 /// The upper layers of one run, and what the supervisor saw that they keep no trace of.
 ///
@@ -21,9 +22,9 @@ pub struct Stage {
     /// A host file changed since the run began has this change time or a later one.
     pub started: Timestamp,
     /// Each real path that the command set out to change.
-    pub touches: HashMap<PathBuf, Touch>,
+    pub touches: QuickMap<PathBuf, Touch>,
     /// The layers' roots and the host's directories above those paths, as they were when first seen.
-    pub directories: HashMap<PathBuf, Identity>,
+    pub directories: QuickMap<PathBuf, Identity>,
     /// Renames that the command asked for, in order.
     pub renames: Vec<Rename>,
     /// Upper entries that stand in for a host entry whose owner or group is not mapped, by the

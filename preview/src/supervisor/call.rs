@@ -8,7 +8,7 @@ use rustix::io::{Errno, Result};
 
 use super::caller::Caller;
 use crate::sandbox::filter::{
-    CHANGING_IDS, FOREIGN_CALLS, MOUNTING, NATIVE_ARCH, SYS_FCHMODAT2, SYS_RENAMEAT,
+    CHANGING_IDS, FOREIGN_CALLS, MOUNTING, NATIVE_ARCH, SYS_FCHMODAT2, SYS_RENAMEAT, WATCHING_OR_CONFINING,
 };
 use crate::view::acls::is_acl;
 
@@ -50,6 +50,7 @@ pub(super) enum Call {
     MakeNetworkSocket,
     SignalOwnGroup(i32),
     ChangeIds,
+    WatchOrConfine,
     Mount,
     /// A 32-bit call.
     Foreign,
@@ -203,6 +204,7 @@ pub(super) fn decode(caller: Caller, data: &libc::seccomp_data) -> Result<Call> 
         libc::SYS_kill => Call::SignalOwnGroup(b as i32),
         libc::SYS_clone | libc::SYS_unshare => Call::Mount,
         _ if CHANGING_IDS.contains(&number) => Call::ChangeIds,
+        _ if WATCHING_OR_CONFINING.contains(&number) => Call::WatchOrConfine,
         _ if MOUNTING.contains(&number) => Call::Mount,
         _ => return Err(Errno::NOSYS),
     })

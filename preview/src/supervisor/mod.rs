@@ -14,6 +14,7 @@ mod packs;
 mod perform;
 mod reads;
 mod record;
+mod removals;
 mod resolve;
 mod session;
 mod signals;
@@ -64,6 +65,7 @@ struct Supervisor<'a> {
     own_links: live::OwnLinks,
     own_directories: live::OwnDirectories,
     drafts: Vec<drafts::Draft>,
+    removals: removals::Removals,
     waiting_readers: RefCell<WaitingReaders>,
     has_started: bool,
     /// Every process is known to have the ids that the command began with.
@@ -138,6 +140,10 @@ impl Supervisor<'_> {
             Call::SignalOwnGroup(signal) => self.signal_own_group(caller, signal),
             Call::ChangeIds => {
                 self.has_first_ids = false;
+                Ok(Reply::Resume)
+            }
+            Call::WatchOrConfine => {
+                self.removals.are_ruled_out = true;
                 Ok(Reply::Resume)
             }
             Call::Mount => {

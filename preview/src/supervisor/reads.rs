@@ -50,6 +50,7 @@ impl Supervisor<'_> {
         self.settled_reads.extend(absolute.filter(|text| self.is_settled(text, &target)).cloned());
         if target.is_directory() && open.flags.intersects(OFlags::PATH | OFlags::DIRECTORY) {
             self.before_holding(caller, &target, false);
+            self.empty_for_rm(caller, &target);
         } else if target.path.as_os_str() == "/etc/ssh/ssh_config"
             && !self.view.ids.is_root()
             && !self.has_ssh_copies
@@ -196,6 +197,7 @@ impl Supervisor<'_> {
         if self.spec.guard_reads && !self.gate.may_read(&target.path) {
             self.admit_read(&target)?;
         }
+        self.removals.note_exec(caller, &target.path);
         let (path, argv) = (target.path, caller.arguments(argv)?);
         let is_privilege_tool = PRIVILEGE_TOOLS.iter().any(|name| path.ends_with(name));
         let needs_privilege = is_privilege_tool

@@ -1,13 +1,12 @@
 //! What the command was seen to do, outside the stage.
 
-use std::collections::HashSet;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use previewexec_policy::effect::Effect;
 
-use crate::{Attempt, Control, Distortion, Ending, Limit, locked};
+use crate::{Attempt, Control, Distortion, Ending, Limit, QuickSet, locked};
 
 const MOST_DISTORTIONS: usize = 100;
 
@@ -23,7 +22,7 @@ pub(super) struct Record {
 struct Entries {
     attempts: Vec<Attempt>,
     /// Keyed hashes, so that a million paths are not kept twice.
-    seen: HashSet<u64>,
+    seen: QuickSet<u64>,
     /// What the gate is being asked about.
     undecided: Vec<Effect>,
     distortions: Vec<Distortion>,
@@ -35,7 +34,7 @@ impl Record {
     pub(super) fn new(most_effects: u64, control: Control) -> Self {
         let entries = Entries {
             attempts: Vec::new(),
-            seen: HashSet::new(),
+            seen: QuickSet::default(),
             undecided: Vec::new(),
             distortions: Vec::new(),
             staged: 0,
@@ -96,7 +95,7 @@ impl Record {
 
     pub(super) fn take(&self) -> (Vec<Attempt>, Vec<Distortion>) {
         let mut entries = locked(&self.entries);
-        entries.seen = HashSet::new();
+        entries.seen = QuickSet::default();
         for effect in std::mem::take(&mut entries.undecided) {
             if !entries.attempts.iter().any(|attempt| attempt.effect == effect) {
                 entries.attempts.push(Attempt { effect, refused: true });

@@ -63,6 +63,7 @@ pub(crate) fn run(spec: &Spec, gate: Arc<dyn Gate>, control: &Control) -> Result
             own_links: Default::default(),
             own_directories: Default::default(),
             drafts: Vec::new(),
+            removals: Default::default(),
             waiting_readers: Default::default(),
             has_started: false,
             has_first_ids: spec.guard_reads,

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use previewexec_policy::effect::{Effect, FileType as Kind, Write, WriteKind};
+use previewexec_policy::effect::{Effect, FileType as Kind, Hop, Write, WriteKind};
 use rustix::fs::{Access, FileType, Mode};
 use rustix::io::{Errno, Result};
 
@@ -295,8 +295,19 @@ impl Supervisor<'_> {
         }
         let linked = target.stat.ok().and_then(|stat| LinkedFile::of(&target.path, &stat));
         let linked = linked.filter(|_| !self.view.is_upper(&target.path));
-        self.view.touch(&target.path, &target.via, target.stat.is_ok(), |touch| {
-            touch.linked = touch.linked.take().or(linked.map(Box::new));
+        self.note_change(&target.path, &target.via, target.stat.is_ok(), linked.map(Box::new), intent);
+    }
+
+    pub(super) fn note_change(
+        &mut self,
+        path: &Path,
+        via: &[Hop],
+        existed: bool,
+        linked: Option<Box<LinkedFile>>,
+        intent: &Intent,
+    ) {
+        self.view.touch(path, via, existed, |touch| {
+            touch.linked = touch.linked.take().or(linked);
             match *intent {
                 Intent::Replace(_) | Intent::Remove | Intent::MoveAway => {
                     (touch.rewritten, touch.unlinked) = (true, true)
@@ -307,7 +318,7 @@ impl Supervisor<'_> {
                 Intent::Create(_) | Intent::Share => {}
             }
         });
-        self.record.count_staged(target.path.as_os_str());
+        self.record.count_staged(path.as_os_str());
     }
 
     /// For a file that is made with no name, and may be linked later.

@@ -7,11 +7,8 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::AtFlags;
-
 use super::tree::{Tree, kind};
-use super::{View, is_within, parent_of};
-use crate::sandbox::channel::Request;
+use super::{View, parent_of};
 use crate::stage::files::{Handle, LastDirectory};
 use crate::stage::{BATCH, in_parallel, remove_tree};
 
@@ -26,13 +23,6 @@ struct Listing {
 }
 
 impl View {
-    /// Whether the view shows the host's tree at `top`, through one overlay.
-    pub(super) fn is_untouched(&self, top: &Path) -> bool {
-        self.layer_of(top).is_some_and(|layer| layer.mirror.is_none())
-            && !self.is_upper(top)
-            && !self.layers.iter().any(|layer| is_within(&layer.root, top))
-    }
-
     /// `to` is a name that the overlay has never looked up. Unless this returns `true`, nothing has moved.
     pub(super) fn move_in_bulk(&self, from: &Path, to: &Path) -> bool {
         let Some(listing) = self.is_untouched(from).then(|| self.list_plain_tree(from)).flatten() else {
@@ -43,7 +33,7 @@ impl View {
         else {
             return false;
         };
-        let is_moved = [to, from].iter().all(|end| self.raise_directory(parent_of(end)).is_ok())
+        let is_moved = self.raise_directory(parent_of(to)).is_ok()
             && listing.copy(from, &copy).is_ok()
             && self.remove_in_bulk(from).is_ok();
         if !is_moved {
@@ -72,21 +62,6 @@ impl View {
             Ok(())
         });
         (walked.is_ok() && is_plain).then_some(listing)
-    }
-
-    /// An opaque directory in the upper layer empties `top`, once the overlay looks it up afresh. It does
-    /// not while a process holds anything in there, and then the removal fails.
-    fn remove_in_bulk(&self, top: &Path) -> io::Result<()> {
-        let layer = self.layer_of(top).ok_or(io::ErrorKind::NotFound)?;
-        let (directory, name) = self.tree.entry(top)?;
-        let upper = Handle::directory_at(&layer.upper_path(parent_of(top)))?;
-        let forget =
-            || self.sandbox.ask(&Request::Forget(layer.root.clone().into())).map_err(io::Error::other);
-        let removed = upper.create_directory(name)?.make_opaque().and_then(|()| {
-            forget()?;
-            Ok(rustix::fs::unlinkat(&directory, name, AtFlags::REMOVEDIR)?)
-        });
-        removed.inspect_err(|_| drop(upper.remove_directory(name).and_then(|()| forget())))
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod acls;
 mod bulk_move;
+mod bulk_removal;
 pub(crate) mod copy;
 pub(crate) mod covers;
 mod layers;

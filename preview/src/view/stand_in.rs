@@ -73,7 +73,7 @@ impl View {
         Ok(())
     }
 
-    fn insert_directory(&self, directory: &Path, upper: &Path) -> Result<()> {
+    pub(super) fn insert_directory(&self, directory: &Path, upper: &Path) -> Result<()> {
         without_trace_in(&Tree::HOST.handle(parent_of(upper))?, || {
             self.make_upper_directory(directory, upper).map(drop)
         })

@@ -6,6 +6,7 @@ mod filesystems;
 mod identity;
 mod links;
 mod mounts;
+mod removals;
 mod renames;
 mod toolchains;
 

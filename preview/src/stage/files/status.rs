@@ -21,6 +21,8 @@ pub struct Status {
     pub represents: u64,
     pub mount: u64,
     pub is_mount_point: bool,
+    /// Or append-only, so that even root cannot remove it.
+    pub is_immutable: bool,
     pub accessed: Timestamp,
     pub modified: Timestamp,
     pub changed: Timestamp,
@@ -66,6 +68,7 @@ impl From<Statx> for Status {
             represents: fs::makedev(raw.stx_rdev_major, raw.stx_rdev_minor),
             mount: raw.stx_mnt_id,
             is_mount_point: raw.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
+            is_immutable: raw.stx_attributes.intersects(StatxAttributes::IMMUTABLE | StatxAttributes::APPEND),
             accessed: time(raw.stx_atime),
             modified: time(raw.stx_mtime),
             changed: time(raw.stx_ctime),
