@@ -5,6 +5,7 @@
 mod control;
 mod gate;
 mod observed;
+mod processes;
 mod sandbox;
 mod spec;
 mod supervisor;

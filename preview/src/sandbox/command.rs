@@ -10,13 +10,13 @@ use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr,
     RulesetStatus, Scope,
 };
+use libc::sock_filter;
 use nix::sched::CloneFlags;
 use nix::sys::signal::{SigSet, Signal};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use rustix::thread::{CapabilitySet, CapabilitySets};
-use seccompiler::sock_filter;
 
 use super::channel::{Channel, Command, Event};
 use super::passed::Passed;
@@ -38,7 +38,7 @@ pub(crate) const ROOT_CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
 /// Runs in the supervisor.
 pub(super) fn describe(spec: &Spec, passed: &Passed) -> Result<Command, SetupError> {
     let landlock_abi = sys::landlock::landlock_abi().during(Step::Landlock)?;
-    let filter = filter::program(spec, passed, landlock_abi >= ABI::V9 as u32).during(Step::Seccomp)?;
+    let filter = filter::program(spec, passed, landlock_abi >= ABI::V9 as u32);
     Ok(Command {
         argv: spec.argv.clone(),
         env: spec.env.clone(),

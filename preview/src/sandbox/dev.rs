@@ -46,7 +46,7 @@ pub(crate) struct Additions {
 }
 
 impl Additions {
-    pub(crate) fn of(spec: &Spec) -> Self {
+    pub(crate) fn of(spec: &Spec, shared_memory: &[PathBuf]) -> Self {
         let relative = |path: &PathBuf| path.strip_prefix("/dev").ok().map(OsString::from);
         let standard = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
         let mut streams =
@@ -57,7 +57,7 @@ impl Additions {
                 .find_map(|stream| nix::unistd::ttyname(stream).ok())
                 .as_ref()
                 .and_then(relative),
-            shared_memory: shared_memory_in_use(spec).iter().filter_map(relative).collect(),
+            shared_memory: shared_memory.iter().filter_map(relative).collect(),
         }
     }
 

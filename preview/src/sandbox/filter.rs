@@ -1,14 +1,8 @@
 //! The seccomp filter: which calls go to the supervisor, and which simply fail.
 
-use std::collections::BTreeMap;
-use std::io;
+use libc::{c_long, sock_filter};
 
-use libc::c_long;
-use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
-};
-
-use super::bpf::{When, notifying};
+use super::bpf::{Rule, Verdict, When, compile};
 use super::passed::Passed;
 use crate::{Route, Spec};
 
@@ -150,7 +144,6 @@ fn supervised(spec: &Spec, passed: &Passed, landlock_guards_sockets: bool) -> Ve
         always.extend([libc::SYS_utimensat, libc::SYS_fchmod, libc::SYS_fchown]);
         always.extend([libc::SYS_fsetxattr, libc::SYS_fremovexattr]);
     }
-    let of_family = |family: i32| When::Equals { argument: 0, value: family as u32 };
     calls.extend(NETWORK_FAMILIES.map(|family| (libc::SYS_socket, of_family(family))));
     if !landlock_guards_sockets {
         calls.extend([libc::SYS_socket, libc::SYS_socketpair].map(|call| (call, of_family(libc::AF_UNIX))));
@@ -159,19 +152,13 @@ fn supervised(spec: &Spec, passed: &Passed, landlock_guards_sockets: bool) -> Ve
     calls
 }
 
-/// Ways round the supervisor or out of the namespaces. They fail as on a kernel that lacks them.
-fn refusals() -> Result<BpfProgram, seccompiler::BackendError> {
-    // The kernel reads only the low half of these arguments, so only that half is compared.
-    let argument =
-        |index, operator, value: u64| SeccompCondition::new(index, SeccompCmpArgLen::Dword, operator, value);
-    let request = |value| SeccompRule::new(vec![argument(1, SeccompCmpOp::Eq, value)?]);
-    let families = NETWORK_FAMILIES.into_iter().chain([libc::AF_UNIX]);
-    let other_family = families.map(|family| argument(0, SeccompCmpOp::Ne, family as u64));
-    let mut rules = BTreeMap::from([
-        (libc::SYS_ioctl, vec![request(libc::TIOCSTI as _)?, request(libc::TIOCLINUX as _)?]),
-        (libc::SYS_socket, vec![SeccompRule::new(other_family.collect::<Result<_, _>>()?)?]),
-    ]);
+/// Ways round the supervisor or out of the namespaces.
+fn refusals() -> impl Iterator<Item = Rule> {
+    let requests = [libc::TIOCSTI, libc::TIOCLINUX];
+    let typing =
+        requests.map(|request| (libc::SYS_ioctl, When::Equals { argument: 1, value: request as u32 }));
     let whole = [
+        libc::SYS_socket,
         libc::SYS_io_uring_setup,
         libc::SYS_io_uring_enter,
         libc::SYS_io_uring_register,
@@ -180,15 +167,19 @@ fn refusals() -> Result<BpfProgram, seccompiler::BackendError> {
         libc::SYS_request_key,
         libc::SYS_keyctl,
     ];
-    rules.extend(whole.map(|call| (call, Vec::new())));
-    let refuse = SeccompAction::Errno(libc::ENOSYS as u32);
-    SeccompFilter::new(rules, SeccompAction::Allow, refuse, std::env::consts::ARCH.try_into()?)?.try_into()
+    let refused = typing.into_iter().chain(whole.map(|call| (call, When::Always)));
+    refused.map(|(call, when)| (call, when, Verdict::Refuse))
 }
 
-/// One program, since each costs start-up time: seccompiler cannot notify, so that part is written
-/// out here and falls through to its refusals.
-pub(super) fn program(spec: &Spec, passed: &Passed, landlock_guards_sockets: bool) -> io::Result<BpfProgram> {
-    let mut program = notifying(supervised(spec, passed, landlock_guards_sockets));
-    program.extend(refusals().map_err(io::Error::other)?);
-    Ok(program)
+fn of_family(family: i32) -> When {
+    When::Equals { argument: 0, value: family as u32 }
+}
+
+/// A socket is refused unless an earlier rule names its family.
+pub(super) fn program(spec: &Spec, passed: &Passed, landlock_guards_sockets: bool) -> Vec<sock_filter> {
+    let supervised = supervised(spec, passed, landlock_guards_sockets).into_iter();
+    let supervised = supervised.map(|(call, when)| (call, when, Verdict::Supervise));
+    compile(
+        supervised.chain([(libc::SYS_socket, of_family(libc::AF_UNIX), Verdict::Allow)]).chain(refusals()),
+    )
 }

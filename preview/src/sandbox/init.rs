@@ -21,7 +21,7 @@ use super::command;
 use super::mounts::Mounts;
 use crate::observed::During;
 use crate::view::tree::Tree;
-use crate::{EndedProcess, Exit, SetupError, Step, sys};
+use crate::{EndedProcess, Exit, SetupError, Step, processes, sys};
 
 /// Time for what outlives the command by a moment, such as the `tee` in `> >(tee log)`, to finish.
 const STRAGGLER_GRACE: Duration = Duration::from_millis(100);
@@ -218,11 +218,7 @@ fn make_socket(network: Option<&OwnedFd>, family: u16, kind: u32, protocol: u32)
 }
 
 fn others() -> impl Iterator<Item = Pid> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-        .filter(|&pid| pid != 1)
-        .map(Pid::from_raw)
+    processes::list("/proc".as_ref()).map(Pid::from_raw)
 }
 
 /// The stage is read only after every possible writer is gone.

@@ -11,7 +11,9 @@ use std::path::PathBuf;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
+use crate::processes::StatusFile;
 use crate::view::tree::errno_of;
 
 const PAGE: u64 = 4096;
@@ -137,40 +139,41 @@ impl Caller {
         Ok(bytes)
     }
 
+    /// Keeps the thread to the core that this one runs on, while `act` runs and the thread stays held.
+    pub(super) fn on_this_core<T>(self, act: impl FnOnce() -> T) -> T {
+        let (thread, core) = (Pid::from_raw(self.thread), sched_getcpu());
+        let narrow = || {
+            let mut only = CpuSet::new();
+            only.set(core);
+            sched_setaffinity(thread, &only).is_ok()
+        };
+        let former = sched_getaffinity(thread).ok().filter(|cores| cores.is_set(core) && narrow());
+        let result = act();
+        // It fails only if the thread has died.
+        let _ = former.map(|cores| sched_setaffinity(thread, &cores));
+        result
+    }
+
     /// Whether a signal waits that would have interrupted the call. One for the process goes to its first thread.
     pub(super) fn has_signal(self) -> bool {
-        let text = self.proc_file("status").unwrap_or_default();
-        let text = String::from_utf8_lossy(&text);
-        let field = |key| text.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default().trim();
-        let set = |key| u64::from_str_radix(field(key), 16).unwrap_or_default();
-        let shared = if field("Tgid:") == field("Pid:") { set("ShdPnd:") } else { 0 };
-        (set("SigPnd:") | shared) & !set("SigBlk:") != 0
+        let status = StatusFile::from(self.proc_file("status").unwrap_or_default());
+        let set = |key| status.number(key, 16).unwrap_or_default();
+        let shared = if status.number("Tgid", 10) == Some(self.thread as u64) { set("ShdPnd") } else { 0 };
+        (set("SigPnd") | shared) & !set("SigBlk") != 0
     }
 
     pub(super) fn status(self) -> Result<Status> {
-        let text = self.proc_file("status")?;
-        let mut status = Status::default();
-        for (key, values) in String::from_utf8_lossy(&text).lines().filter_map(|line| line.split_once(':')) {
-            let last = |radix| {
-                u32::from_str_radix(values.rsplit('\t').next().unwrap_or(values), radix).or(Err(Errno::IO))
-            };
-            match key {
-                "Umask" => status.umask = last(8)?,
-                "Tgid" => status.process = last(10)? as i32,
-                "Uid" => status.uid = last(10)?,
-                "Gid" => status.gid = last(10)?,
-                "Groups" => {
-                    status.groups = values.split_whitespace().filter_map(|id| id.parse().ok()).collect()
-                }
-                "NStgid" => status.inner_process = last(10)? as i32,
-                "NSpid" => status.inner_thread = last(10)? as i32,
-                "NSpgid" => {
-                    status.inner_group = last(10)? as i32;
-                    break;
-                }
-                _ => {}
-            }
-        }
-        Ok(status)
+        let status = StatusFile::from(self.proc_file("status")?);
+        let number = |key, radix| status.number(key, radix).ok_or(Errno::IO);
+        Ok(Status {
+            process: number("Tgid", 10)? as i32,
+            umask: number("Umask", 8)? as u32,
+            uid: number("Uid", 10)? as u32,
+            gid: number("Gid", 10)? as u32,
+            groups: status.numbers("Groups", 10).map(|id| id as u32).collect(),
+            inner_process: number("NStgid", 10)? as i32,
+            inner_thread: number("NSpid", 10)? as i32,
+            inner_group: number("NSpgid", 10)? as i32,
+        })
     }
 }

@@ -41,7 +41,11 @@ impl Held {
             Ok(Reply::Done) => self.listener.finish(caller.id, Ok(0)),
             Ok(Reply::Length(length)) => self.listener.finish(caller.id, Ok(length)),
             Ok(Reply::Opened { file, close_on_exec }) => {
-                self.listener.finish_with(caller.id, file.as_fd(), close_on_exec)
+                // The caller wakes to take the file. On another core that costs more than all the rest.
+                let given =
+                    caller.on_this_core(|| self.listener.give(caller.id, file.as_fd(), None, close_on_exec));
+                drop(file);
+                self.listener.finish(caller.id, given.map(|number| number as usize));
             }
             Ok(Reply::Later) => {}
             Err(errno) => self.listener.finish(caller.id, Err(errno)),

@@ -3,6 +3,7 @@
 mod call;
 mod caller;
 mod drafts;
+mod events;
 mod fifos;
 mod groups;
 mod held;
@@ -81,9 +82,9 @@ struct Supervisor<'a> {
 }
 
 impl Supervisor<'_> {
-    fn answer_next_call(&mut self) {
-        // This fails if the caller has been interrupted or killed since it called.
-        let Ok(notification) = self.held.listener.receive() else { return };
+    /// Returns whether there was one. Its caller may have been interrupted or killed since it called.
+    fn answer_next_call(&mut self) -> bool {
+        let Ok(notification) = self.held.listener.receive() else { return false };
         let caller = Caller { id: notification.id, thread: notification.pid as i32 };
         let answer = match call::decode(caller, &notification.data) {
             Ok(call) => self.answer(caller, call),
@@ -99,12 +100,14 @@ impl Supervisor<'_> {
             self.resolver.forget_all();
         }
         if self.last_thread.replace(caller.thread).is_none_or(|last| last == caller.thread) {
-            return self.held.reply(caller, answer);
+            self.held.reply(caller, answer);
+        } else {
+            // Threads that work side by side would all be drawn to the supervisor's core.
+            self.held.listener.share_core(false);
+            self.held.reply(caller, answer);
+            self.held.listener.share_core(true);
         }
-        // Threads that work side by side would all be drawn to the supervisor's core.
-        self.held.listener.share_core(false);
-        self.held.reply(caller, answer);
-        self.held.listener.share_core(true);
+        true
     }
 
     fn answer(&mut self, caller: Caller, call: Call) -> Result<Reply> {

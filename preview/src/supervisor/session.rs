@@ -2,14 +2,15 @@
 
 use std::io;
 use std::os::fd::AsFd;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::Path;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::Signal;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::Supervisor;
+use super::events::{End, Events};
 use super::held::Held;
 use super::record::Record;
 use super::signals::Signals;
@@ -17,13 +18,13 @@ use super::sockets::InnerSockets;
 use super::watchdog::{self, Watchdog};
 use crate::observed::During;
 use crate::sandbox::Sandbox;
-use crate::sandbox::channel::{Event, Whom};
+use crate::sandbox::channel::Event;
 use crate::sandbox::passed::Passed;
 use crate::stage::Stage;
 use crate::sys::seccomp::Listener;
 use crate::view::tree::Tree;
 use crate::view::{View, stage_directory};
-use crate::{Control, EndedProcess, Ending, Gate, Limit, Observed, Route, SetupError, Spec, Step, locked};
+use crate::{Control, Ending, Gate, Limit, Observed, Route, SetupError, Spec, Step, locked};
 
 /// A dead network mount can hold set-up for ever.
 const SETUP_DEADLINE: Duration = Duration::from_secs(60);
@@ -133,17 +134,15 @@ fn await_confinement(sandbox: &Arc<Sandbox>) -> Result<(Listener, InnerSockets),
 }
 
 impl Supervisor<'_> {
-    fn serve(
-        &mut self,
-        signals: Option<&Signals>,
-        stage: Option<&Path>,
-    ) -> Result<(Ending, Vec<EndedProcess>), SetupError> {
+    fn serve(&mut self, signals: Option<&Signals>, stage: Option<&Path>) -> Result<End, SetupError> {
         let began = Instant::now();
-        let (sandbox, listener) = (Arc::clone(&self.sandbox), Arc::clone(&self.held.listener));
-        let mut fds = vec![PollFd::new(&sandbox.events, PollFlags::IN)];
-        fds.extend(signals.map(|signals| PollFd::new(signals, PollFlags::IN)));
+        let (sandbox, held) = (Arc::clone(&self.sandbox), self.held.clone());
+        let listener = Arc::clone(&held.listener);
+        let mut events =
+            Events { sandbox: &sandbox, control: self.control, signals, held, not_started: None };
+        let mut fds = events.sources();
         fds.push(PollFd::new(&*listener, PollFlags::IN));
-        let (mut not_started, mut watchdog, mut is_listening) = (None, None, true);
+        let (mut watchdog, mut is_listening) = (None, true);
         loop {
             // A poll with no timeout sets no timer, which counts when there are a million of them.
             let patience = watchdog.is_none().then(|| Timespec::try_from(watchdog::PERIOD).ok()).flatten();
@@ -152,6 +151,9 @@ impl Supervisor<'_> {
             if watchdog.is_none() && began.elapsed() >= watchdog::PERIOD {
                 if self.has_started {
                     watchdog = Some(self.start_watchdog(began, stage).during(Step::Supervise)?);
+                    if Listener::stops_waiting_once_unused() {
+                        return self.serve_without_polling(&mut events);
+                    }
                 } else if began.elapsed()
                     >= self.spec.timeout.map_or(SETUP_DEADLINE, |timeout| timeout.min(SETUP_DEADLINE))
                 {
@@ -169,42 +171,27 @@ impl Supervisor<'_> {
                     fds.pop();
                 }
             }
-            if let Some(signals) = signals.filter(|_| !fds[1].revents().is_empty()) {
-                std::iter::from_fn(|| signals.next()).for_each(|signal| self.forward(signal));
-            }
-            if fds[0].revents().is_empty() {
-                continue;
-            }
-            match sandbox.events.receive().during(Step::Supervise)?.0 {
-                Event::Finished { exit, ended } => {
-                    return Ok((not_started.map_or(Ending::Exited(exit), Ending::NotStarted), ended));
-                }
-                Event::Failed(failure) => return Err(failure.into()),
-                Event::NotStarted(errno) => not_started = Some(io::Error::from_raw_os_error(errno)),
-                Event::Suspended => signals.map_or(Ok(()), Signals::suspend).during(Step::Supervise)?,
-                Event::Confined => {}
+            if let Some(end) = events.handle(&fds)? {
+                return Ok(end);
             }
         }
+    }
+
+    /// A poll is a tenth of a round trip, so a long run pays for a thread that sees to the events.
+    fn serve_without_polling(&mut self, events: &mut Events<'_>) -> Result<End, SetupError> {
+        std::thread::scope(|scope| {
+            let others = std::thread::Builder::new().spawn_scoped(scope, || events.handle_all());
+            let others = others.during(Step::Supervise)?;
+            let answer_all = || while self.answer_next_call() || !self.held.listener.is_unused() {};
+            // After a panic the other thread would wait for a command that waits for this one.
+            let answered = catch_unwind(AssertUnwindSafe(answer_all)).inspect_err(|_| self.sandbox.kill());
+            answered.and(others.join()).unwrap_or_else(|panic| resume_unwind(panic))
+        })
     }
 
     fn time_out(&self) -> Ending {
         self.control.cut_short(Ending::TimedOut);
         Ending::TimedOut
-    }
-
-    fn forward(&self, signal: Signal) {
-        let ends = matches!(signal, Signal::SIGINT | Signal::SIGTERM | Signal::SIGHUP | Signal::SIGQUIT);
-        // Someone is being asked, and the command must not get at the terminal meanwhile.
-        if self.control.is_paused() {
-            if ends {
-                self.control.cut_short(Ending::Exited(crate::Exit::Signal(signal as i32)));
-            }
-            return;
-        }
-        self.sandbox.signal(signal, Whom::Command);
-        if ends {
-            self.held.interrupt_all();
-        }
     }
 
     /// It stops when the sender is dropped.

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 use std::fs::{self, DirEntry};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use crate::processes::{self, StatusFile};
 use crate::sandbox::Sandbox;
 
 const BLOCK: u64 = 512;
@@ -21,9 +21,8 @@ impl Usage {
 
     /// Their directories in the sandbox's `/proc`.
     pub(super) fn processes(&self) -> Vec<PathBuf> {
-        let is_process = |name: &[u8]| name != b"1" && name.iter().all(u8::is_ascii_digit);
-        let found = entries(&self.root.join("proc")).filter(|entry| is_process(entry.file_name().as_bytes()));
-        found.map(|entry| entry.path()).collect()
+        let proc = self.root.join("proc");
+        processes::list(&proc).map(|pid| proc.join(pid.to_string())).collect()
     }
 
     /// What is in the private `/dev`, and so in `/dev/shm`.
@@ -34,19 +33,11 @@ impl Usage {
 
     /// Resident memory that no disk backs.
     pub(super) fn memory(&self, processes: &[PathBuf]) -> u64 {
-        let statuses: Vec<_> =
-            processes.iter().filter_map(|process| fs::read(process.join("status")).ok()).collect();
-        let total = |key| {
-            let kibibytes = |status: &Vec<u8>| {
-                let status = String::from_utf8_lossy(status);
-                status
-                    .lines()
-                    .find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<u64>().ok())
-            };
-            statuses.iter().filter_map(kibibytes).sum::<u64>() * 1024
-        };
+        let statuses = processes.iter().filter_map(|process| fs::read(process.join("status")).ok());
+        let statuses: Vec<_> = statuses.map(StatusFile::from).collect();
+        let total = |key| statuses.iter().filter_map(|status| status.number(key, 10)).sum::<u64>() * 1024;
         // A file that is mapped is in both.
-        total("RssAnon:") + total("RssShmem:").max(self.shared_memory_files())
+        total("RssAnon") + total("RssShmem").max(self.shared_memory_files())
     }
 
     /// Files on disk that are open for writing and have no name, so that no walk finds them.

@@ -3,19 +3,20 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
+use libc::sock_filter;
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
-use seccompiler::sock_filter;
 
 use super::process::checked;
 
 /// Confines this thread and its descendants, and returns the descriptor on which their calls arrive.
 pub(crate) fn install(program: &[sock_filter]) -> io::Result<OwnedFd> {
-    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut().cast() };
+    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut() };
     // Once a call is being served, a signal must not restart it: the supervisor may have performed it.
     let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER
         | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
         | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
-    // SAFETY: seccompiler's instruction has the kernel's layout, and the kernel only reads the program.
+    // SAFETY: the length is the slice's, and the kernel only reads the program.
     let listener = checked(unsafe {
         libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
     })?;
@@ -39,6 +40,19 @@ impl Listener {
         unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, usize::from(shares)) };
     }
 
+    /// On older kernels, [`Self::receive`] goes on waiting when the last process has gone.
+    pub(crate) fn stops_waiting_once_unused() -> bool {
+        let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+        let numbers = release.split(['.', '-']).take(2).map(|number| number.parse().unwrap_or(0));
+        numbers.ge([6, 12])
+    }
+
+    pub(crate) fn is_unused(&self) -> bool {
+        let mut polled = [PollFd::new(self, PollFlags::IN)];
+        let _ = rustix::event::poll(&mut polled, Some(&Timespec::default()));
+        polled[0].revents().contains(PollFlags::HUP)
+    }
+
     pub(crate) fn receive(&self) -> Result<libc::seccomp_notif, Errno> {
         let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
         let mut notification = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
@@ -59,13 +73,6 @@ impl Listener {
         self.send(id, result, 0);
     }
 
-    /// Makes the call return a copy of `fd`.
-    pub(crate) fn finish_with(&self, id: u64, fd: BorrowedFd<'_>, close_on_exec: bool) {
-        if let Err(errno) = self.add(id, fd, libc::SECCOMP_ADDFD_FLAG_SEND, 0, close_on_exec) {
-            self.finish(id, Err(errno));
-        }
-    }
-
     /// Gives the caller a copy of `fd`, in place of `replaced` if one is named, and returns its number.
     pub(crate) fn give(
         &self,
@@ -75,22 +82,11 @@ impl Listener {
         close_on_exec: bool,
     ) -> Result<RawFd, Errno> {
         let flags = if replaced.is_some() { libc::SECCOMP_ADDFD_FLAG_SETFD } else { 0 };
-        self.add(id, fd, flags, replaced.unwrap_or(0), close_on_exec)
-    }
-
-    fn add(
-        &self,
-        id: u64,
-        fd: BorrowedFd<'_>,
-        flags: libc::c_ulong,
-        number: RawFd,
-        close_on_exec: bool,
-    ) -> Result<RawFd, Errno> {
         let mut request = libc::seccomp_notif_addfd {
             id,
             flags: flags as u32,
             srcfd: fd.as_raw_fd() as u32,
-            newfd: number as u32,
+            newfd: replaced.unwrap_or(0) as u32,
             newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
         };
         self.request(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request)

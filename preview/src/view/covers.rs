@@ -14,16 +14,21 @@ const LARGEST_SHOWN_FILE: u64 = 16 << 20;
 pub(crate) struct Covers(Vec<PathBuf>);
 
 impl Covers {
-    pub(crate) fn plan(&mut self, spec: &Spec, gate: &dyn Gate) -> Vec<CoverMount> {
+    pub(crate) fn plan(
+        &mut self,
+        spec: &Spec,
+        gate: &dyn Gate,
+        shared_memory: &[PathBuf],
+    ) -> Vec<CoverMount> {
         let stages = spec.stage_candidates.iter().filter_map(|candidate| candidate.parent());
         let stages: Vec<_> =
             stages.map(|path| Cover { path: path.to_owned(), kind: CoverKind::Hide }).collect();
         let mut present: Vec<_> = spec.covers.iter().chain(&stages).filter_map(locate).collect();
         present.sort_by_key(|(path, ..)| path.as_os_str().len());
-        let in_use = crate::sandbox::dev::shared_memory_in_use(spec);
         let mut mounts = Vec::new();
         for (path, is_directory, cover) in present {
-            let is_out_of_view = path.starts_with("/dev") && !in_use.iter().any(|top| path.starts_with(top));
+            let is_out_of_view =
+                path.starts_with("/dev") && !shared_memory.iter().any(|top| path.starts_with(top));
             if is_out_of_view || self.holding(&path).is_some() {
                 continue;
             }

@@ -71,7 +71,8 @@ impl View {
             is_remounted: false,
             new_directories: QuickSet::default(),
         };
-        let mut arrangement = Arrangement { dev: dev::Additions::of(spec), ..Arrangement::default() };
+        let mut arrangement =
+            Arrangement { dev: dev::Additions::of(spec, &view.shared_memory), ..Arrangement::default() };
         if spec.route == Route::Preview {
             let directory = locked(&view.stage).directory.clone();
             let started = stage_directory::create(&directory).during_on(Step::Stage, &directory)?;
@@ -80,7 +81,7 @@ impl View {
             arrangement.stages = Some(parent_of(&directory).into());
             arrangement.overlays = view.plan_first_layers(spec)?;
         }
-        arrangement.covers = view.covers.plan(spec, gate);
+        arrangement.covers = view.covers.plan(spec, gate, &view.shared_memory);
         view.sandbox.arrange(&arrangement);
         Ok(view)
     }

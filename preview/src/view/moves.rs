@@ -2,9 +2,7 @@
 //! run, and from one layer to another.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
 use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, AtFlags, CWD, FileType, Mode, RenameFlags, Stat};
@@ -13,6 +11,7 @@ use rustix::io::{Errno, Result};
 use super::copy::{copy_entry, copy_metadata, passing_name, without_trace_in};
 use super::tree::{Tree, kind, path_to, permissions};
 use super::{View, is_within, parent_of};
+use crate::processes;
 
 pub(crate) enum MoveError {
     /// Nothing was moved.
@@ -196,18 +195,12 @@ impl View {
 
     /// Whether a process of the sandbox has a directory of this tree open, or works in one.
     pub(crate) fn is_inhabited(&self, top: &Path) -> bool {
-        let list = |path: &Path| self.tree.list(path).unwrap_or_default().into_iter();
-        let is_inside = |link: PathBuf| {
-            let (root, link) = self.tree.at(&link);
-            let target = rustix::fs::readlinkat(root, link, Vec::new());
-            target.is_ok_and(|target| is_within(OsStr::from_bytes(target.as_bytes()).as_ref(), top))
-                && rustix::fs::statat(root, link, AtFlags::empty()).is_ok_and(|stat| kind(&stat).is_dir())
-        };
-        let proc = Path::new("/proc");
-        let mut processes = list(proc).filter(|name| name.as_bytes().iter().all(u8::is_ascii_digit));
-        processes.any(|process| {
-            let (cwd, open) = (proc.join(&process).join("cwd"), proc.join(&process).join("fd"));
-            is_inside(cwd) || list(&open).any(|fd| is_inside(open.join(fd)))
+        let is_inside =
+            |link: PathBuf| link.read_link().is_ok_and(|target| is_within(&target, top)) && link.is_dir();
+        let proc = PathBuf::from(format!("/proc/{}/root/proc", self.sandbox.init));
+        processes::list(&proc).map(|pid| proc.join(pid.to_string())).any(|process| {
+            let mut open = process.join("fd").read_dir().into_iter().flatten().flatten();
+            is_inside(process.join("cwd")) || open.any(|descriptor| is_inside(descriptor.path()))
         })
     }
 
