@@ -14,8 +14,8 @@ from .mcp import serving
 from .process import RunFailed, adopt_orphans, call, children, require, settle
 from .table import PREVIEWEXEC
 
-# The store keeps 10,000, and is swept on about one call in a hundred.
-UNDOABLE_RUNS = 12_000
+# The store keeps 10,000, and is swept on about one call in 500.
+UNDOABLE_RUNS = 16_000
 RECEIPT_BYTES = 2048
 SLACK_BYTES = 256 << 20
 

@@ -12,7 +12,7 @@ use super::store::{Store, move_to_trash};
 use crate::state::Area;
 
 /// After this many bytes in one run, the limits are checked at once.
-pub const LARGE: u64 = 64 << 20;
+pub const LARGE: u64 = 16 << 20;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Record {

@@ -21,7 +21,7 @@ const RUN_LIMIT: usize = 10_000;
 /// So many stages are kept at most, besides those that a request waits on.
 const KEPT_LIMIT: usize = 1000;
 /// One call in this many sweeps. So does the first after a longer pause.
-const CALLS_PER_SWEEP: u32 = 128;
+const CALLS_PER_SWEEP: u32 = 512;
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 /// How long `approve` can still say why a stage is gone.
 const EPITAPH_AGE: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -36,7 +36,7 @@ pub struct Expired {
 }
 
 impl Store {
-    /// On about one call in a hundred, and after a large one, moves what is past its limits to the
+    /// On about one call in 500, and after a large one, moves what is past its limits to the
     /// trash. `stages` is the parent of this call's stage. The caller closes the requests returned.
     pub fn sweep_now_and_then(&self, stages: &Path, limits: Limits) -> Vec<Expired> {
         let stamp = self.state.area(Area::Journal).join("swept");
