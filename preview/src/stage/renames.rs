@@ -143,7 +143,7 @@ impl Scanner<'_> {
             let mut is_intact = |id| -> io::Result<bool> {
                 let path = changes.path_beneath(top, id);
                 let upper = staged.known_entry(&new_top.join(&path), FileType::File)?;
-                let host = hosted.entry(&old_top.join(&path))?;
+                let host = hosted.entry(&old_top.join(&path))?.opened();
                 let (new, old) = (upper.status()?, host.status()?);
                 Ok(!new.is_linked()
                     && Properties::between((&old, &host.attributes()?), (&new, &upper.attributes()?))

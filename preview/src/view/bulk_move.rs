@@ -7,9 +7,8 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use super::tree::{Tree, kind};
 use super::{View, parent_of};
-use crate::stage::files::{Handle, LastDirectory};
+use crate::stage::files::{Handle, LastDirectory, Visited, survey};
 use crate::stage::{BATCH, in_parallel, remove_tree};
 
 /// The paths of a tree, relative to its top.
@@ -46,22 +45,28 @@ impl View {
 
     /// `None` if some entry would need a stand-in.
     fn list_plain_tree(&self, top: &Path) -> Option<Listing> {
+        let ids = &self.ids;
+        let note = |found: &mut Vec<_>, &Visited { path, status, .. }: &Visited| {
+            if !ids.maps_user(status.uid) || !ids.maps_group(status.gid) {
+                return Err(io::ErrorKind::Unsupported.into());
+            }
+            let shared = status.is_linked().then_some(status.inode);
+            found.push((path.strip_prefix(top).unwrap_or(path).to_owned(), status.is_directory(), shared));
+            Ok(())
+        };
+        let found = survey(&Handle::directory_at(top).ok()?, top, &note).ok()?;
         let (mut listing, mut first_names) = (Listing::default(), HashMap::new());
-        let mut is_plain = true;
-        let walked = Tree::HOST.walk(top, &mut |path, stat| {
-            is_plain &= !self.ids.is_foreign(stat);
-            let path = path.strip_prefix(top).unwrap_or(path).to_owned();
-            if kind(stat).is_dir() {
+        for (path, is_directory, shared) in found.into_iter().flatten() {
+            if is_directory {
                 listing.directories.push(path);
-            } else if let Some(first) = first_names.get(&stat.st_ino) {
+            } else if let Some(first) = shared.and_then(|inode| first_names.get(&inode)) {
                 listing.links.push([PathBuf::clone(first), path]);
             } else {
-                first_names.extend((stat.st_nlink > 1).then(|| (stat.st_ino, path.clone())));
+                first_names.extend(shared.map(|inode| (inode, path.clone())));
                 listing.files.push(path);
             }
-            Ok(())
-        });
-        (walked.is_ok() && is_plain).then_some(listing)
+        }
+        Some(listing)
     }
 }
 
@@ -75,7 +80,7 @@ impl Listing {
         let copied = in_parallel(&self.files, BATCH, |files| {
             let (mut sources, mut copies) = (LastDirectory::default(), LastDirectory::default());
             files.iter().try_for_each(|path| {
-                let (source, copy) = (sources.entry(&from.join(path))?, to.join(path));
+                let (source, copy) = (sources.entry(&from.join(path))?.opened(), to.join(path));
                 let ((parent, name), status) = (copies.of(&copy)?, source.status()?);
                 parent.create_like(name, (&source, &status), drop)?.copy_properties(&source, &status)
             })

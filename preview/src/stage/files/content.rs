@@ -14,7 +14,7 @@ const BLOCK: u64 = 64 << 10;
 /// Progress is told after each piece of this size.
 const PIECE: u64 = 64 << 20;
 
-/// Leaves holes as they are. `progress` gets the length of each piece that was copied.
+/// Into an empty file. Leaves holes as they are. `progress` gets the length of each piece that was copied.
 pub fn copy_sparsely(
     mut from: &File,
     mut to: &File,
@@ -32,7 +32,7 @@ pub fn copy_sparsely(
         to.seek(io::SeekFrom::Start(start))?;
         progress(io::copy(&mut from.take(offset - start), &mut to)?);
     }
-    to.set_len(size)
+    if offset == size { Ok(()) } else { to.set_len(size) }
 }
 
 /// Calls `visit` with an offset and each file's bytes there, until it returns `false`, which is then

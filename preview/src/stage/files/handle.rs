@@ -154,6 +154,12 @@ impl Handle {
         Ok(opened?.into())
     }
 
+    /// The same entry. A regular file is then open for reading, which makes its contents and attributes
+    /// quicker to get.
+    pub(crate) fn opened(self) -> Self {
+        self.read().map_or(self, |file| Self::from_open(file.into()))
+    }
+
     /// Opens a regular file for reading and writing.
     pub fn edit(&self) -> io::Result<File> {
         self.require_regular()?;

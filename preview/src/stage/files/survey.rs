@@ -37,8 +37,8 @@ type Visit<'a, T> = dyn Fn(&mut T, &Visited) -> io::Result<()> + Sync + 'a;
 /// A tree with more entries than this is shared out among threads.
 const ALONE: usize = 500;
 
-/// Visits `top`, which is called `path`, and all beneath it, in no order. Enters no mount. The visits
-/// add to any number of results.
+/// Visits `top`, which is called `path`, and all beneath it, and enters no mount. The visits add to
+/// any number of results, in which a directory comes before its entries.
 pub fn survey<T: Default + Send>(top: &Handle, path: &Path, visit: &Visit<T>) -> io::Result<Vec<T>> {
     let (status, mut first) = (&top.status()?, T::default());
     visit(&mut first, &Visited { path, status, place: (top, None) })?;
