@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from . import fixtures
-from .bench import Bench, Work, unpack
+from .bench import Bench, Work, remove_unpacked, unpack
 from .measure import SECONDS, TENTHS
 from .peers import search_work
 from .process import call, shell
@@ -52,4 +52,11 @@ def rename(bench: Bench) -> Iterator[Row]:
     yield Row(f"Renaming a `node_modules` of {entries:,} entries", bench.compare(work, BRIEFLY, BOTH))
 
 
-ROWS = [deny_glob, append, rename]
+def delete(bench: Bench) -> Iterator[Row]:
+    entries = bench.size(17_000)
+    work = replace(remove_unpacked(fixtures.scratch("delete"), entries), argv=["find", "tree", "-delete"])
+    title = f"`find -delete` of {entries:,} entries not yet written back"
+    yield Row(title, bench.compare(work, BRIEFLY, BOTH))
+
+
+ROWS = [deny_glob, append, rename, delete]

@@ -39,7 +39,9 @@ def hooks(bench: Bench) -> Iterator[Row]:
 
 
 def in_process(bench: Bench, title: str, work: Work, run: Callable[[str], object]) -> Row:
-    def sample() -> float:
+    """Beside the same line in bash, which is the shell that these ways use."""
+
+    def sample(run: Callable[[str], object]) -> float:
         work.prepare()
         start = time.perf_counter()
         run(work.argv[-1])
@@ -47,7 +49,15 @@ def in_process(bench: Bench, title: str, work: Work, run: Callable[[str], object
         require(work.landed(), "the changes did not land")
         return seconds
 
-    return Row(title, bench.medians({PREVIEWEXEC: sample}, MILLISECONDS))
+    os.chdir(work.workspace)
+    native = partial(sample, lambda text: call(["bash", "-c", text]))
+    return Row(title, bench.medians({NATIVE: native, PREVIEWEXEC: partial(sample, run)}, MILLISECONDS))
+
+
+def line(bench: Bench) -> Iterator[Row]:
+    work = small_write(fixtures.scratch("line"))
+    title = "A small writing call with `-c`, as a hook makes it"
+    yield in_process(bench, title, work, lambda text: call([bench.binary, "-c", text]))
 
 
 def mcp(bench: Bench) -> Iterator[Row]:
@@ -76,4 +86,4 @@ def relay(bench: Bench) -> Iterator[str]:
     yield call([sys.executable, str(script), bench.binary]).output.decode().strip()
 
 
-ROWS: list[Callable[[Bench], Iterator[Row | str]]] = [hooks, mcp, python, live, relay]
+ROWS: list[Callable[[Bench], Iterator[Row | str]]] = [hooks, line, mcp, python, live, relay]
