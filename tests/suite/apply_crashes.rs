@@ -199,25 +199,26 @@ fn a_recovery_can_be_killed_too() {
 }
 
 #[test]
-fn git_is_locked_out_of_a_branch_until_an_apply_or_undo_is_whole_or_absent() {
-    let fixture = Disk::Home.with("git init -qb agent/one; git commit -qm first --allow-empty; git gc -q");
+fn git_is_locked_out_until_an_apply_or_undo_is_whole_or_absent() {
+    let fixture =
+        Disk::Home.with("git init -qb agent/one; touch f; git add f; git commit -qm first; git gc -q");
     let seesaw = Seesaw {
         old: fixture.tree("."),
         new: fixture.tree("."),
         _writer: tempfile::tempfile().unwrap(),
         fixture,
     };
-    let id = seesaw.request("touch .envrc; git commit -qm second --allow-empty");
+    let id =
+        seesaw.request("touch .envrc; git add .envrc; git commit -qm second; git config user.name second");
     let kill = ["-e", "inject=renameat2:signal=KILL:when=3"];
     let shown = "find .git -name '*.lock'; git fsck --no-dangling 2>&1; git log -g --format=%s";
     let (one, two) = ("first\n", "second\nfirst\n");
     for (words, old, new) in [(&["approve", &id][..], one, two), (&["undo"], two, one)] {
         seesaw.traced(&kill, words).0.assert_code(137);
-        for name in ["HEAD", "refs/heads/agent/one"] {
-            seesaw
-                .fixture
-                .native(&format!("git reflog expire {name}"))
-                .assert_stderr_has(".lock': File exists");
+        for git in
+            ["reflog expire HEAD", "reflog expire refs/heads/agent/one", "add -A", "config user.name host"]
+        {
+            seesaw.fixture.native(&format!("git {git}")).assert_stderr_has(": File exists");
         }
         seesaw.fixture.cli(["pending"]).assert_stderr_has("taken back");
         assert_eq!(seesaw.fixture.setup(shown), old);

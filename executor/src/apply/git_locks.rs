@@ -1,6 +1,6 @@
-//! Takes git's own locks on the branches that an apply or undo moves, and so on their logs, and on `packed-refs`.
+//! Takes git's own locks on the references and other files that an apply or undo replaces, and so on their logs.
 //!
-//! Without them a `git gc` could prune a branch that has just landed, or copy a log that is then taken back.
+//! Without them a `git gc` could prune a branch that has just landed, or a `git add` write over its index.
 
 use std::collections::{BTreeSet, HashSet};
 use std::io::{self, ErrorKind};
@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 use previewexec_policy::effect::FileType;
 use previewexec_policy::lossless;
 use previewexec_preview::stage::files::{At, Handle};
-use previewexec_preview::stage::{Change, Changes};
+use previewexec_preview::stage::{Change, Changes, EntryId};
 use serde::{Deserialize, Serialize};
 
 use super::conflict::{Conflict, Reason};
 use super::format::write_frame;
-use super::git_index::PACKED_REFS;
+use super::git_index::{PACKED_REFS, digest_of, is_index};
 use super::git_packed;
 use super::git_refs::{is_among_branches, is_log, locking_repository, logged_reference};
 use super::places::Places;
@@ -36,8 +36,12 @@ pub fn is_ours(lock: &Handle) -> bool {
     lock.target().is_ok_and(|text| text.as_os_str() == MARK)
 }
 
+fn is_repository(directory: &Path) -> bool {
+    Handle::at(&directory.join("HEAD")).is_ok()
+}
+
 impl GitLocks {
-    /// One for each of the host's logs that the run writes to, and one where it deletes a reference.
+    /// One for each of the host's logs and locked files that the run rewrites, and one where it deletes a reference.
     pub fn needed_by(changes: &Changes) -> Self {
         let stays = |path: &Path| {
             changes.find(path).is_none_or(|id| {
@@ -45,7 +49,7 @@ impl GitLocks {
                 !entry.is_recreated && (entry.before.is_none() || entry.change != Change::Replaced)
             })
         };
-        let mut locks = Vec::new();
+        let mut locks = BTreeSet::new();
         for logs in changes.ids().filter(|id| changes.name(*id) == "logs" && changes[*id].is_merged()) {
             for (id, log) in changes.walk(changes[logs].children.clone()) {
                 let entry = &changes[id];
@@ -54,15 +58,30 @@ impl GitLocks {
                     && is_log(&log)
                 {
                     let name = changes.path_beneath(logs, id).with_added_extension("lock");
-                    locks.push(changes.path(logs).with_file_name(name));
+                    locks.insert(changes.path(logs).with_file_name(name));
                 }
+            }
+        }
+        let is_rewritten = |id: &EntryId| {
+            let entry = &changes[*id];
+            entry.change == Change::Replaced && [entry.before, entry.after] == [Some(FileType::File); 2]
+        };
+        for (id, file) in changes.ids().filter(is_rewritten).map(|id| (id, changes.path(id))) {
+            // A mere refresh gives way to a git that holds the lock, and so waits for none.
+            let digest = |path: &Path| digest_of(&Handle::at(path).ok()?);
+            let is_refresh = || {
+                is_index(&file)
+                    && digest(&file).is_some_and(|old| Some(old) == digest(&changes.staged_path(id)))
+            };
+            if locking_repository(&file).is_some_and(is_repository) && !is_refresh() {
+                locks.insert(file.with_added_extension("lock"));
             }
         }
         let repositories = git_packed::repositories(changes).into_iter();
         locks.extend(repositories.filter_map(|id| git_packed::needed_lock(changes, id)));
         let is_the_runs = |lock: &Path| changes.find(lock).is_some_and(|id| changes[id].is_effect());
         locks.retain(|lock| !is_the_runs(lock) && lock.ancestors().all(stays));
-        Self(locks)
+        Self(locks.into_iter().collect())
     }
 
     /// One for each of git's files that an undo puts back, and one where it may delete a reference.
@@ -73,8 +92,9 @@ impl GitLocks {
         for (index, step) in moves().filter(|(_, step)| !step.is_minor) {
             let path = done.path(index);
             let file = logged_reference(&path).unwrap_or(path);
-            let is_git = |repository: &&Path| Handle::at(&repository.join("HEAD")).is_ok();
-            let Some(repository) = locking_repository(&file).filter(is_git) else { continue };
+            let Some(repository) = locking_repository(&file).filter(|top| is_repository(top)) else {
+                continue;
+            };
             locks.insert(file.with_added_extension("lock"));
             if file.starts_with(repository.join("refs")) && step.swap().is_some_and(|swap| swap.old.is_none())
             {
