@@ -44,6 +44,15 @@ fn a_wrong_guess_is_run_again_and_judged() {
 }
 
 #[test]
+fn a_wrong_guess_ends_before_the_command_hears_of_it() {
+    let fixture = with_impostor("ls", "true > f || echo failed");
+    for _ in 0..20 {
+        let run = fixture.sh("ls");
+        assert_eq!(run.assert_code(0).assert_stdout("").stderr.lines().count(), 1, "{run}");
+    }
+}
+
+#[test]
 fn a_wrong_guess_loses_no_input() {
     let fixture = with_impostor("cat", "echo reading; read -r word; echo \"$word\" >> f");
     fixture.setup("echo file > in; previewexec -- cat < in; previewexec -- cat <<< waiting");

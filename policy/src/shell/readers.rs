@@ -8,7 +8,7 @@ use crate::defaults::lists;
 const ALWAYS: &str = "
     : [ arch b2sum basename cat cd cksum cmp column comm cut df diff dirname du echo egrep exit expand expr false
     fgrep fmt fold grep groups head hexdump id join jq ls md5sum nl nproc numfmt od paste printenv printf pwd read
-    readlink realpath rev seq sha1sum sha224sum sha256sum sha384sum sha512sum stat strings tac tail test tr true
+    readlink realpath rev seq sha1sum sha224sum sha256sum sha384sum sha512sum stat strings tail test tr true
     type uname unexpand wc which whoami base32 base64";
 
 const GIT_READERS: &str = "
@@ -40,6 +40,8 @@ pub(super) fn only_reads(words: &[impl AsRef<str>], expands: bool) -> bool {
         "rg" => lacks("z", "pre search-zip hostname-bin"),
         "fd" | "fdfind" => lacks("xXl", "exec exec-batch list-details"),
         "sort" => lacks("oT", "output compress-program temporary-directory"),
+        // It copies a pipe to a temporary file.
+        "tac" => !arguments.is_empty() && arguments.iter().all(|word| !word.starts_with('-')),
         "tree" => lacks("oR", ""),
         "file" => lacks("CzZp", "compile uncompress preserve-date"),
         // A second operand is the output.

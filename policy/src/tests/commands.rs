@@ -97,6 +97,7 @@ fn the_fast_route_takes_lines_that_only_read() {
         "sed 's/a/b/g; /^#/d' f",
         "awk -F: '{print $1}' f",
         "LC_ALL=C sort f | uniq -c",
+        "tac log | head",
         "for f in *; do wc -l \"$f\"; done",
         "grep -E \"(a|b){2}\" f < input",
         "bash -c 'ls | wc -l'",
@@ -110,6 +111,7 @@ fn the_fast_route_leaves_all_else() {
     let lines = "ls > f ;; ls >> f ;; ls &> f ;; ls >& f ;; ls 2>err ;; cat <> f ;; { ls; } > f ;; > f ;; ls | tee f
         ;; ls; touch f ;; echo $(touch f) ;; echo `touch f` ;; cat <(touch f) ;; ls & ;; ls() { touch f; }; ls
         ;; sort -o f g ;; sort -ro f g ;; sort --out=f g ;; sort $X f ;; sort {-o,f} g ;; uniq a b ;; uniq *
+        ;; ls | tac ;; ls | tac -
         ;; find . -delete ;; find . -execdir x ;; find . -fprintf f x ;; sed -i s/a/b/ f ;; sed -n 'w f' g
         ;; sed s/a/b/w/f g ;; sed s/a/b/e f ;; sed -n -e p -e 'w f' g ;; awk '{print > \"f\"}' ;; awk -f p
         ;; rg --pre x a ;; fd -x rm ;; tree -o f ;; date -s now ;; env touch f ;; xargs rm ;; ./ls ;; $X

@@ -45,7 +45,7 @@ use crate::sandbox::channel::Whom;
 use crate::sandbox::filter::sees_working_directory;
 use crate::sandbox::passed::Passed;
 use crate::view::View;
-use crate::{Control, Gate, QuickSet, SetupError, Spec};
+use crate::{Control, Gate, QuickSet, Route, SetupError, Spec};
 
 pub(crate) use self::session::run;
 
@@ -98,6 +98,10 @@ impl Supervisor<'_> {
         if matches!(answer, Err(Errno::LOOP)) {
             // The host may have put a link in a directory's place.
             self.resolver.forget_all();
+        }
+        if matches!(answer, Err(Errno::ROFS)) && self.spec.route == Route::Fast && self.control.is_over() {
+            // After a wrong guess the caller is being killed. Until then it would print the error, and go on.
+            return true;
         }
         if self.last_thread.replace(caller.thread).is_none_or(|last| last == caller.thread) {
             self.held.reply(caller, answer);

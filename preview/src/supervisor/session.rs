@@ -76,15 +76,17 @@ pub(crate) fn run(spec: &Spec, gate: Arc<dyn Gate>, control: &Control) -> Result
         };
         let ending = supervisor.serve(signals.as_ref(), directory);
         supervisor.land_all_drafts();
-        Ok((supervisor.failure.take().map_or(ending, Err), supervisor.network))
+        Ok((supervisor.failure.take().map_or(ending, Err), supervisor.network, Some(supervisor.held)))
     });
-    let (ending, network) = outcome.unwrap_or_else(|error| (Err(error), None));
+    let (ending, network, held) = outcome.unwrap_or_else(|error| (Err(error), None, None));
     let cut_short = control.detach();
     if ending.is_err() || cut_short.is_some() {
         // The stage may be read only after every writer is gone.
         sandbox.kill();
         sandbox.wait();
     }
+    // No sooner: closing the listener fails each call, and init's death takes a moment to reach the callers.
+    drop(held);
     let (mut attempts, mut distortions) = record.take();
     if let Some((more_attempts, more_distortions)) = network.map(|network| network.finish()) {
         attempts.extend(more_attempts);
