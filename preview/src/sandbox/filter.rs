@@ -45,8 +45,12 @@ pub(crate) const CHANGING_IDS: [c_long; 8] = [
     libc::SYS_setfsgid,
 ];
 
-pub(crate) const WATCHING_OR_CONFINING: [c_long; 3] =
-    [libc::SYS_inotify_add_watch, libc::SYS_landlock_restrict_self, libc::SYS_seccomp];
+pub(crate) const WATCHING_OR_CONFINING: [c_long; 4] = [
+    libc::SYS_inotify_add_watch,
+    libc::SYS_fanotify_mark,
+    libc::SYS_landlock_restrict_self,
+    libc::SYS_seccomp,
+];
 
 const ALWAYS: [c_long; 20] = [
     libc::SYS_openat2,
@@ -115,6 +119,7 @@ fn supervised(spec: &Spec, passed: &Passed, landlock_guards_sockets: bool) -> Ve
         (libc::SYS_clone, own_mounts),
         (libc::SYS_unshare, own_mounts),
         (libc::SYS_kill, When::Equals { argument: 0, value: 0 }),
+        (libc::SYS_sched_setaffinity, When::AnyBit { argument: 0, bits: u32::MAX }),
     ];
     #[cfg(target_arch = "x86_64")]
     calls.extend([(libc::SYS_open, opening(1)), (libc::SYS_access, asks_to_write(1))]);
@@ -124,6 +129,7 @@ fn supervised(spec: &Spec, passed: &Passed, landlock_guards_sockets: bool) -> Ve
     }
     if spec.route == Route::Preview {
         always.extend(WATCHING_OR_CONFINING);
+        calls.push((libc::SYS_prctl, When::Equals { argument: 0, value: libc::PR_SET_SECCOMP as u32 }));
     }
     // Only root can change them, but the ids may not be mapped yet, so root cannot be told here.
     if spec.guard_reads {

@@ -51,6 +51,8 @@ pub(super) enum Call {
     SignalOwnGroup(i32),
     ChangeIds,
     WatchOrConfine,
+    /// Those of a thread that is named by its number.
+    SetCores,
     Mount,
     /// A 32-bit call.
     Foreign,
@@ -203,6 +205,8 @@ pub(super) fn decode(caller: Caller, data: &libc::seccomp_data) -> Result<Call> 
         libc::SYS_socketpair => Call::Socket(SocketCall::Make { kind: b as i32, pair: Some(d) }),
         libc::SYS_kill => Call::SignalOwnGroup(b as i32),
         libc::SYS_clone | libc::SYS_unshare => Call::Mount,
+        libc::SYS_sched_setaffinity => Call::SetCores,
+        libc::SYS_prctl => Call::WatchOrConfine,
         _ if CHANGING_IDS.contains(&number) => Call::ChangeIds,
         _ if WATCHING_OR_CONFINING.contains(&number) => Call::WatchOrConfine,
         _ if MOUNTING.contains(&number) => Call::Mount,

@@ -36,6 +36,7 @@ pub(super) struct Status {
     pub uid: u32,
     pub gid: u32,
     pub groups: Vec<u32>,
+    pub is_traced: bool,
     /// As the sandbox numbers them.
     pub inner_process: i32,
     pub inner_thread: i32,
@@ -139,6 +140,11 @@ impl Caller {
         Ok(bytes)
     }
 
+    pub(super) fn most_descriptors(self) -> Option<u64> {
+        let limits = String::from_utf8(self.proc_file("limits").ok()?).ok()?;
+        limits.split_once("Max open files")?.1.split_whitespace().next()?.parse().ok()
+    }
+
     /// Keeps the thread to the core that this one runs on, while `act` runs and the thread stays held.
     pub(super) fn on_this_core<T>(self, act: impl FnOnce() -> T) -> T {
         let (thread, core) = (Pid::from_raw(self.thread), sched_getcpu());
@@ -171,6 +177,7 @@ impl Caller {
             uid: number("Uid", 10)? as u32,
             gid: number("Gid", 10)? as u32,
             groups: status.numbers("Groups", 10).map(|id| id as u32).collect(),
+            is_traced: number("TracerPid", 10)? != 0,
             inner_process: number("NStgid", 10)? as i32,
             inner_thread: number("NSpid", 10)? as i32,
             inner_group: number("NSpgid", 10)? as i32,

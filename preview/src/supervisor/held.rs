@@ -27,12 +27,14 @@ pub(super) enum Reply {
 #[derive(Clone)]
 pub(super) struct Held {
     pub listener: Arc<Listener>,
+    /// No thread can be setting another's cores, a choice that [`Caller::on_this_core`] would undo.
+    pub may_pin: bool,
     waiting: Arc<Mutex<HashSet<u64>>>,
 }
 
 impl Held {
     pub(super) fn new(listener: Listener) -> Self {
-        Self { listener: Arc::new(listener), waiting: Arc::default() }
+        Self { listener: Arc::new(listener), may_pin: true, waiting: Arc::default() }
     }
 
     pub(super) fn reply(&self, caller: Caller, answer: Result<Reply>) {
@@ -42,8 +44,8 @@ impl Held {
             Ok(Reply::Length(length)) => self.listener.finish(caller.id, Ok(length)),
             Ok(Reply::Opened { file, close_on_exec }) => {
                 // The caller wakes to take the file. On another core that costs more than all the rest.
-                let given =
-                    caller.on_this_core(|| self.listener.give(caller.id, file.as_fd(), None, close_on_exec));
+                let give = || self.listener.give(caller.id, file.as_fd(), None, close_on_exec);
+                let given = if self.may_pin { caller.on_this_core(give) } else { give() };
                 drop(file);
                 self.listener.finish(caller.id, given.map(|number| number as usize));
             }
@@ -58,7 +60,7 @@ impl Held {
         work: impl FnOnce() -> Result<Reply> + Send + 'static,
     ) -> Result<Reply> {
         locked(&self.waiting).insert(caller.id);
-        let held = self.clone();
+        let held = Self { may_pin: false, ..self.clone() };
         let answer = move || {
             let answer = work();
             if locked(&held.waiting).remove(&caller.id) {

@@ -153,6 +153,10 @@ impl Supervisor<'_> {
                 self.removals.are_ruled_out = true;
                 Ok(Reply::Resume)
             }
+            Call::SetCores => {
+                self.held.may_pin = false;
+                Ok(Reply::Resume)
+            }
             Call::Mount => {
                 let detail = "a program tried to mount or to change its root, which cannot be done in a preview; \
                               turn its own sandbox off, or have a person run it unwrapped";

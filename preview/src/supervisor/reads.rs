@@ -50,7 +50,7 @@ impl Supervisor<'_> {
         self.settled_reads.extend(absolute.filter(|text| self.is_settled(text, &target)).cloned());
         if target.is_directory() && open.flags.intersects(OFlags::PATH | OFlags::DIRECTORY) {
             self.before_holding(caller, &target, false);
-            self.empty_for_rm(caller, &target);
+            self.empty_for_rm(caller, &open.at, &target);
         } else if target.path.as_os_str() == "/etc/ssh/ssh_config"
             && !self.view.ids.is_root()
             && !self.has_ssh_copies

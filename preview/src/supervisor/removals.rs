@@ -3,15 +3,21 @@
 //! Through the overlay each entry would cost a round trip and a whiteout. The stage ends up the same, and
 //! it alone is judged. Whatever `rm` might not remove is left for `rm` to try.
 
+use std::ffi::OsStr;
 use std::io::{self, IsTerminal};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use previewexec_policy::effect::Effect;
+use rustix::io::Errno;
 
 use super::Supervisor;
+use super::call::At;
 use super::caller::Caller;
 use super::resolve::{Ending, Target};
 use super::writes::Intent;
+use crate::locked;
 use crate::stage::LinkedFile;
 use crate::stage::files::{Handle, Visited, survey};
 use crate::view::is_within;
@@ -19,7 +25,10 @@ use crate::view::tree::Tree;
 
 /// A smaller tree gains less than the overlay loses by forgetting what it has cached.
 const FEWEST_ENTRIES: usize = 64;
+/// With a lower limit, `rm` might run out of them on its way down.
+const FEWEST_DESCRIPTORS: u64 = 64;
 const SYSTEM_PROGRAMS: [&str; 2] = ["/usr/bin/rm", "/bin/rm"];
+const LOADS_CODE: [&[u8]; 2] = [b"LD_PRELOAD=", b"LD_AUDIT="];
 
 #[derive(Default)]
 pub(super) struct Removals {
@@ -46,25 +55,28 @@ struct Doomed {
 }
 
 impl Supervisor<'_> {
-    /// `rm` opens a directory only to remove what is in it. It then finds none, and removes the directory itself.
-    pub(super) fn empty_for_rm(&mut self, caller: Caller, directory: &Target) {
+    /// `rm` opens a doomed directory to remove what is in it. It then finds none, and removes the directory itself.
+    pub(super) fn empty_for_rm(&mut self, caller: Caller, at: &At, directory: &Target) {
         let (removals, top) = (&self.removals, directory.path.as_path());
         let is_candidate = removals.remover == Some(caller.thread)
             && !removals.are_ruled_out
             && removals.declined.as_ref().is_none_or(|declined| !is_within(top, declined))
             && matches!(directory.ending, Ending::Name | Ending::Slash)
             && !directory.is_by_descriptor
+            // A change in there may have been let through, and not have reached the stage yet.
+            && !locked(&self.view.stage).directories.contains_key(top)
             && self.view.is_untouched(top)
             && self.view.covers.beneath(top).next().is_none();
-        if is_candidate && self.empty(caller, top).is_none() {
+        if is_candidate && self.empty(caller, at, top).is_none() {
             self.removals.declined = Some(top.to_owned());
         }
     }
 
-    fn empty(&mut self, caller: Caller, top: &Path) -> Option<()> {
+    fn empty(&mut self, caller: Caller, at: &At, top: &Path) -> Option<()> {
         let doomed = self.list_removable(top).ok()?;
         if doomed.iter().map(Vec::len).sum::<usize>() < FEWEST_ENTRIES
-            || !self.removes_without_asking(caller)?
+            || !self.is_through_overlay(caller, at, top)?
+            || !self.removes_without_asking(caller, top)?
         {
             return None;
         }
@@ -87,9 +99,14 @@ impl Supervisor<'_> {
     }
 
     /// Fails unless each directory is the caller's own to empty, and nothing is protected from removal.
+    /// The limit on effects bounds the list.
     fn list_removable(&self, top: &Path) -> io::Result<Vec<Vec<Doomed>>> {
         let (ids, gate) = (&self.view.ids, &self.gate);
+        let (listed, most) = (AtomicU64::new(0), self.spec.limits.effects);
         survey(&Handle::directory_at(top)?, top, &|doomed: &mut Vec<_>, &Visited { path, status, .. }| {
+            if listed.fetch_add(1, Ordering::Relaxed) > most {
+                return Err(io::ErrorKind::QuotaExceeded.into());
+            }
             let is_directory = status.is_directory();
             let can_be_emptied = || {
                 (status.uid, status.mode & 0o700) == (ids.uid, 0o700)
@@ -109,17 +126,48 @@ impl Supervisor<'_> {
         })
     }
 
-    fn removes_without_asking(&self, caller: Caller) -> Option<bool> {
+    /// From a directory that was held before it was staged, `rm` would still see each entry.
+    fn is_through_overlay(&self, caller: Caller, at: &At, top: &Path) -> Option<bool> {
+        let text = at.path.as_deref()?;
+        let start = if text.starts_with(b"/") {
+            format!("/proc/{}/root", caller.thread)
+        } else {
+            caller.link(at.directory)
+        };
+        let found = rustix::fs::stat([start.as_bytes(), b"/", text].concat()).ok()?;
+        Some(found.st_dev == self.view.tree.stat(top).ok()?.st_dev)
+    }
+
+    fn removes_without_asking(&mut self, caller: Caller, top: &Path) -> Option<bool> {
         let program = std::fs::read_link(format!("/proc/{}/exe", caller.thread)).ok()?;
         let (line, environment) = (caller.proc_file("cmdline").ok()?, caller.proc_file("environ").ok()?);
         let is_itself = is_system_rm(&program)
             && !self.view.is_upper(&program)
-            && !words(&environment).any(|variable| variable.starts_with(b"LD_PRELOAD="));
+            && Path::new(OsStr::from_bytes(words(&line).next()?)).ends_with("rm")
+            && !words(&environment).any(|variable| LOADS_CODE.iter().any(|name| variable.starts_with(name)))
+            && self.view.tree.stat("/etc/ld.so.preload".as_ref()).ok().is_none_or(|list| list.st_size == 0);
         let asks = match Manner::of(words(&line).skip(1))? {
             Manner::Forced => false,
-            Manner::AsksAtTerminal => caller.descriptor(0).is_ok_and(|input| input.is_terminal()),
+            Manner::AsksAtTerminal => {
+                caller.descriptor(0).map_or_else(|errno| errno != Errno::BADF, |input| input.is_terminal())
+            }
         };
-        Some(is_itself && !asks && caller.status().ok()?.uid == self.view.ids.uid)
+        let status = caller.status().ok()?;
+        let is_free = status.uid == self.view.ids.uid
+            && !status.is_traced
+            && caller.most_descriptors()? >= FEWEST_DESCRIPTORS;
+        let mut names = words(&line).skip(1).skip_while(|word| word.starts_with(b"-"));
+        Some(is_itself && !asks && is_free && names.any(|name| self.leads_to(caller, name, top)))
+    }
+
+    /// Whether `top` is what `name` names, or lies in it. The C library opens directories of its own.
+    fn leads_to(&mut self, caller: Caller, name: &[u8], top: &Path) -> bool {
+        let at = || At { directory: libc::AT_FDCWD, path: Some(name.to_vec()), follow: false };
+        // The first test spares resolving thousands of names for each tree.
+        Path::new(OsStr::from_bytes(name)).file_name().is_some_and(|last| top.iter().any(|part| part == last))
+            && self.resolve(caller, &at()).is_ok_and(|named| {
+                matches!(named.ending, Ending::Name | Ending::Slash) && is_within(top, &named.path)
+            })
     }
 }
 

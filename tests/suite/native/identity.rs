@@ -16,6 +16,23 @@ fn the_caller_keeps_its_ids() {
 }
 
 #[test]
+fn a_thread_keeps_the_cores_that_another_gives_it() {
+    let script = "import os, threading
+def read():
+    while True: os.close(os.open('f', 0)); opened.set()
+opened, cores = threading.Event(), sorted(os.sched_getaffinity(0))
+reader = threading.Thread(target=read, daemon=True); reader.start(); wrong = 0
+for given in [cores[:1], cores, cores[-1:]] * 100:
+    os.sched_setaffinity(reader.native_id, given); opened.clear(); opened.wait()
+    wrong += os.sched_getaffinity(reader.native_id) != set(given)
+print(wrong)";
+    let fixture = prepared(Fixture::new(), "touch f");
+    // The supervisor then opens each file, and hands it over.
+    fixture.policy("[deny]\nread = [\"**/.env\"]\n");
+    fixture.wrapped(["python3", "-c", script]).run().assert_stdout("0\n");
+}
+
+#[test]
 fn an_archive_of_another_owner_unpacks() {
     let given = "echo a > f; tar cf ../a.tar --owner 1234 --group 2345 --numeric-owner f; rm f";
     same_as_native(given, "tar xf ../a.tar; stat -c %u:%g f");

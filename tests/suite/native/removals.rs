@@ -52,6 +52,7 @@ fn what_rm_would_leave_is_left() {
         ("true", "rm -fd to/d"),
         ("true", "rm -ri to/d <<< y"),
         ("true", "test-helper unable-to-unlink rm -rf to/d"),
+        ("true", "prlimit --nofile=4 rm -rf to"),
         ("chmod 555 to/d/4/sub", "rm -rf to"),
         ("chmod 555 to", "rm -rf to/d"),
         ("ln -s to/d way", "rm -rf way/"),
@@ -64,6 +65,55 @@ fn what_rm_would_leave_is_left() {
         run.assert_applied().assert_stdout(&native.stdout);
         fixture.tree(".").assert_same(&control.tree("."));
     }
+}
+
+#[test]
+fn a_directory_that_rm_opens_for_another_reason_stays() {
+    // The C library lists this one to convert a message.
+    let given = "mkdir -p lib/gconv-modules.d; touch lib/gconv-modules.d/{1..99}";
+    let line = "LC_ALL=C.UTF-8 GCONV_PATH=$PWD/lib rm -r missing lib/gconv-modules.d/1; ls lib/* | wc -l";
+    same_as_native(given, line).1.assert_stdout("98\n");
+}
+
+#[test]
+fn a_filter_on_rm_is_heeded() {
+    let fixture = prepared(Fixture::new(), TREE);
+    let before = fixture.tree("to");
+    let script = format!(
+        "import ctypes, os, struct
+program = ctypes.create_string_buffer(struct.pack('HBBI' * 4, 32,0,0,0, 21,0,1,{}, 6,0,0,0x50001, 6,0,0,0x7fff0000))
+assert ctypes.CDLL(None).prctl({}, 2, struct.pack('HP', 4, ctypes.addressof(program))) == 0
+os.execvp('rm', ['rm', '-rf', 'to'])",
+        libc::SYS_unlinkat,
+        libc::PR_SET_SECCOMP
+    );
+    fixture.wrapped(["python3", "-c", &script]).run().assert_stderr_has("Operation not permitted");
+    fixture.tree("to").assert_same(&before);
+}
+
+#[test]
+fn rm_succeeds_from_a_directory_that_was_entered_before_it_was_staged() {
+    let fixture = prepared(Fixture::new(), TREE);
+    let outside = Fixture::beneath("/tmp");
+    outside.setup(&format!("{TREE}; chmod 555 ."));
+    let run = fixture.dry(&format!("cd {:?}; rm -r to/d; echo $?", outside.path(".")));
+    outside.setup("chmod 755 .");
+    run.assert_stdout("0\n");
+    assert_eq!(run.writes().len(), 8 * 26 + 4, "{run}");
+}
+
+#[test]
+fn several_may_remove_one_tree() {
+    same_as_native(TREE, "rm -rf to/d/{1..8} & rm -rf to/d & rm -rf to/d; wait; ls -A to");
+}
+
+#[test]
+fn the_limit_on_effects_holds() {
+    let fixture = prepared(Fixture::new(), TREE);
+    let before = fixture.tree("to");
+    fixture.policy("[limits]\neffects = 150\n");
+    fixture.sh("rm -rf to").assert_stderr_has("effects");
+    fixture.tree("to").assert_same(&before);
 }
 
 #[test]
