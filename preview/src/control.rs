@@ -15,7 +15,8 @@ const SPARE_KEEPS_FOR: Duration = Duration::from_millis(100);
 
 /// Ends or pauses a run. Clones share the run, and one handle can serve several runs in a row.
 ///
-/// Keep it until done with the stages: what each run left behind is cleared up when the last clone is dropped.
+/// Keep it until done with the stages: what each run left behind is cleared up on [`Control::release`], or
+/// when the last clone is dropped.
 #[derive(Clone, Debug, Default)]
 pub struct Control(Arc<Mutex<State>>);
 
@@ -44,6 +45,16 @@ impl Control {
     pub fn get_ready(&self) {
         // The run meets the same failure, and reports it.
         locked(&self.0).spare = Sandbox::launch(true).ok().map(|sandbox| (sandbox, Instant::now()));
+    }
+
+    /// Ends the sandboxes that are no longer in use. A thread of a run may hold a clone for a little longer,
+    /// and in a process that is about to exit it would never reap them.
+    pub fn release(&self) {
+        let mut state = locked(&self.0);
+        let (finished, spare) = (std::mem::take(&mut state.finished), state.spare.take());
+        drop(state);
+        finished.iter().for_each(|sandbox| sandbox.release());
+        drop(spare);
     }
 
     /// Whether a run has got far enough to keep its own time limit.

@@ -88,7 +88,8 @@ fn no_zombie_is_left_in_a_container_whose_first_process_reaps_nothing() {
     let fixture = Fixture::new();
     let first_process = "import glob, subprocess
 for line in ['ls', 'touch made', 'touch \"$OUT/escalated\"']:
-    subprocess.run(['previewexec', '-c', line], capture_output=True)
+    for options in [], ['--timeout=10m']:
+        subprocess.run(['previewexec', *options, '-c', line], capture_output=True)
 print(glob.glob('/proc/[0-9]*'))";
     let container = ["unshare", "--map-current-user", "--pid", "--fork", "--mount-proc"];
     let run = fixture.program(container).args(["python3", "-c", first_process]).run();

@@ -22,7 +22,14 @@ use crate::error::OrCannot;
 use crate::report::Route;
 use crate::{Context, Error, Report, Result, text};
 
-pub(super) fn run(mut call: Call) -> Outcome {
+pub(super) fn run(call: Call) -> Outcome {
+    let control = call.cancel.control().clone();
+    let outcome = carry_out(call);
+    control.release();
+    outcome
+}
+
+fn carry_out(mut call: Call) -> Outcome {
     let started = Instant::now();
     if call.is_wrapper && !is_inside_sandbox() {
         call.cancel.control().get_ready();

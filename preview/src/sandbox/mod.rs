@@ -12,7 +12,7 @@ pub(crate) mod passed;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
 use nix::sched::CloneFlags;
@@ -36,6 +36,7 @@ pub(crate) struct Sandbox {
     is_transparent: bool,
     requests: Mutex<Channel>,
     to_command: Channel,
+    released: Once,
 }
 
 impl Sandbox {
@@ -66,7 +67,8 @@ impl Sandbox {
             reap(&process);
         })?;
         let (process, requests) = (Arc::new(process), Mutex::new(requests));
-        let sandbox = Self { init, events, ids, process, is_transparent, requests, to_command };
+        let sandbox =
+            Self { init, events, ids, process, is_transparent, requests, to_command, released: Once::new() };
         sandbox.tell(&());
         Ok(sandbox)
     }
@@ -114,10 +116,13 @@ impl Sandbox {
     pub(crate) fn wait(&self) {
         reap(&self.process);
     }
-}
 
-impl Drop for Sandbox {
-    fn drop(&mut self) {
+    /// Lets init go. Only the first call does anything.
+    pub(crate) fn release(&self) {
+        self.released.call_once(|| self.close());
+    }
+
+    fn close(&self) {
         // Init clears up and exits on seeing this. Should a command still run, it exits at once.
         locked(&self.requests).close();
         let is_left_to_another = if self.is_transparent {
@@ -129,6 +134,12 @@ impl Drop for Sandbox {
         if !is_left_to_another {
             self.wait();
         }
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        self.release();
     }
 }
 
