@@ -137,7 +137,7 @@ fn await_confinement(sandbox: &Arc<Sandbox>) -> Result<(Listener, InnerSockets),
 
 impl Supervisor<'_> {
     fn serve(&mut self, signals: Option<&Signals>, stage: Option<&Path>) -> Result<End, SetupError> {
-        let began = Instant::now();
+        let (began, delay) = (Instant::now(), watchdog::delay(self.spec));
         let (sandbox, held) = (Arc::clone(&self.sandbox), self.held.clone());
         let listener = Arc::clone(&held.listener);
         let mut events =
@@ -147,10 +147,10 @@ impl Supervisor<'_> {
         let (mut watchdog, mut is_listening) = (None, true);
         loop {
             // A poll with no timeout sets no timer, which counts when there are a million of them.
-            let patience = watchdog.is_none().then(|| Timespec::try_from(watchdog::PERIOD).ok()).flatten();
+            let patience = watchdog.is_none().then(|| Timespec::try_from(delay).ok()).flatten();
             rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, patience.as_ref()))
                 .during(Step::Supervise)?;
-            if watchdog.is_none() && began.elapsed() >= watchdog::PERIOD {
+            if watchdog.is_none() && began.elapsed() >= delay {
                 if self.has_started {
                     watchdog = Some(self.start_watchdog(began, stage).during(Step::Supervise)?);
                     if Listener::stops_waiting_once_unused() {

@@ -1,4 +1,4 @@
-//! Time and size limits, and the gate's tick. It starts only for a command that outlasts one period.
+//! Time and size limits, and the gate's tick.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,9 +11,9 @@ use super::record::Record;
 use super::usage::{Usage, size_of_tree};
 use crate::sandbox::Sandbox;
 use crate::sandbox::channel::Whom;
-use crate::{Control, Ending, Gate, Limit, Limits};
+use crate::{Control, Ending, Gate, Limit, Limits, Route, Spec};
 
-pub(super) const PERIOD: Duration = Duration::from_millis(50);
+const PERIOD: Duration = Duration::from_millis(50);
 const PERIODS_PER_TICK: u32 = 4;
 /// Between asking a command that is out of time to end, and ending it.
 const GRACE: Duration = Duration::from_secs(1);
@@ -21,6 +21,12 @@ const GRACE: Duration = Duration::from_secs(1);
 const SMALL_STAGE: u64 = 1 << 30;
 /// The most that is kept free on the stage's file system. On a small one it is a twentieth.
 const RESERVE: u64 = 1 << 30;
+
+/// How long a command runs before the watchdog starts. With no stage to grow, it has work only at each tick.
+pub(super) fn delay(spec: &Spec) -> Duration {
+    let tick = PERIOD * PERIODS_PER_TICK;
+    if spec.route == Route::Fast { spec.timeout.unwrap_or(tick).clamp(PERIOD, tick) } else { PERIOD }
+}
 
 pub(super) struct Watchdog {
     pub sandbox: Arc<Sandbox>,
