@@ -1,12 +1,15 @@
 """Takes samples from several contenders in turn."""
 
-import statistics
 import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from operator import truediv
+from statistics import median
 
 from .process import RunFailed, settle
+
+PREVIEWEXEC = "previewexec"
 
 Sampler = Callable[[], float]
 """Does the work once, verifies it, and returns the figure."""
@@ -25,26 +28,30 @@ class Pace:
     warm_up: bool = True
 
 
-MILLISECONDS = Pace(rounds=15, batch=20, seconds=3)
-TENTHS = Pace(rounds=15, seconds=3)
-SECONDS = Pace(rounds=5, seconds=10, warm_up=False)
+MILLISECONDS = Pace(rounds=30, batch=20, seconds=5)
+TENTHS = Pace(rounds=45, seconds=5)
+SECONDS = Pace(rounds=15, seconds=25, warm_up=False)
 ONCE = Pace(rounds=1, warm_up=False)
 
 
 def medians(samplers: Mapping[str, Sampler], pace: Pace) -> Figures:
-    """Taking turns spreads any drift in the machine's speed over all contenders."""
-    samples: dict[str, list[float]] = {name: [] for name in samplers}
+    """The machine's speed drifts, so each contender is compared with previewexec turn by turn."""
+    turns: dict[str, list[float]] = {name: [] for name in samplers}
     spent = dict.fromkeys(samplers, 0.0)
     for turn in range(pace.rounds):
-        for name in [name for name in samples if spent[name] < pace.seconds]:
+        for name in [name for name in turns if spent[name] < pace.seconds]:
             try:
                 if pace.warm_up and turn == 0:
                     samplers[name]()
                 start = time.monotonic()
-                samples[name] += [samplers[name]() for _ in range(pace.batch)]
+                turns[name].append(median(samplers[name]() for _ in range(pace.batch)))
                 spent[name] += time.monotonic() - start
             except RunFailed as failure:
                 print(f"{name} failed: {failure}", file=sys.stderr)
-                del samples[name]
+                del turns[name]
             settle()
-    return {name: statistics.median(samples[name]) if name in samples else None for name in samplers}
+    ours = turns.get(PREVIEWEXEC) or next(iter(turns.values()), [])
+    return {
+        name: median(ours) * median(map(truediv, turns[name], ours)) if name in turns else None
+        for name in samplers
+    }

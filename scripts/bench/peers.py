@@ -94,7 +94,7 @@ def imports(bench: Bench) -> Iterator[Row]:
 def build_row(bench: Bench, title: str, work: Work) -> Row:
     # One untimed run brings the compiler into the page cache.
     bench.sampler(NATIVE, work)()
-    figures = bench.compare(work, replace(SECONDS, seconds=6))
+    figures = bench.compare(work, SECONDS)
     return Row(title, figures, [Target(1.1, NATIVE)], [Target(1.03, NATIVE)])
 
 
@@ -174,7 +174,7 @@ def agents(bench: Bench) -> Iterator[Row]:
     rate = partial(calls_per_second, bench, workspace=workspace, agents=10, calls=bench.size(30))
     yield Row(
         "Ten agents making small writing calls at once",
-        bench.medians({name: partial(rate, name) for name in EVERYONE}, Pace(rounds=5, seconds=3)),
+        bench.medians({name: partial(rate, name) for name in EVERYONE}, Pace(rounds=15, seconds=20)),
         must=[Target(1.0, BUBBLEWRAP)],
         push=[Target(2.0, SANDLOCK)],
         unit=Unit.CALLS_PER_SECOND,

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 
+from .measure import PREVIEWEXEC as PREVIEWEXEC
 from .measure import Figures
 
 NATIVE = "native"
-PREVIEWEXEC = "previewexec"
 BUBBLEWRAP = "bubblewrap"
 SANDLOCK = "sandlock"
 SMALL = "small"
