@@ -17,7 +17,7 @@ from . import fixtures
 from .bench import ESCALATED, Bench, Work, unpack, with_state
 from .history import make_history
 from .measure import SECONDS, TENTHS, Pace
-from .process import call, require
+from .process import call, require, settle
 from .table import LARGE, SMALL, Row
 
 FEW = 20
@@ -67,7 +67,11 @@ def undo(bench: Bench) -> Iterator[Row]:
     def sample(entries: int) -> float:
         work = unpack(fixtures.scratch("undo"), entries)
         removal = Work(work.workspace, ["rm", "-rf", "tree"], prepare=lambda: call(work.argv))
-        seconds = call([bench.binary, "undo", bench.report(removal)["id"]]).seconds
+        run = bench.report(removal)["id"]
+        # The ledger waits for the disk, which the set-up has left busy.
+        settle()
+        os.sync()
+        seconds = call([bench.binary, "undo", run]).seconds
         require(work.landed(), "the tree did not come back")
         return seconds
 
