@@ -145,18 +145,20 @@ impl Caller {
         limits.split_once("Max open files")?.1.split_whitespace().next()?.parse().ok()
     }
 
-    /// Keeps the thread to the core that this one runs on, while `act` runs and the thread stays held.
+    /// Keeps both threads to the core that this one runs on, while `act` runs and the caller stays held.
+    /// Were this one to wake elsewhere, its answer would draw the caller away from its cache.
     pub(super) fn on_this_core<T>(self, act: impl FnOnce() -> T) -> T {
-        let (thread, core) = (Pid::from_raw(self.thread), sched_getcpu());
-        let narrow = || {
-            let mut only = CpuSet::new();
+        let (core, mut only) = (sched_getcpu(), CpuSet::new());
+        let pinned = [Pid::from_raw(self.thread), None].map(|thread| {
+            let former = sched_getaffinity(thread).ok().filter(|cores| cores.is_set(core))?;
             only.set(core);
-            sched_setaffinity(thread, &only).is_ok()
-        };
-        let former = sched_getaffinity(thread).ok().filter(|cores| cores.is_set(core) && narrow());
+            sched_setaffinity(thread, &only).ok().map(|()| (thread, former))
+        });
         let result = act();
-        // It fails only if the thread has died.
-        let _ = former.map(|cores| sched_setaffinity(thread, &cores));
+        for (thread, former) in pinned.into_iter().flatten() {
+            // It fails only if the caller has died.
+            let _ = sched_setaffinity(thread, &former);
+        }
         result
     }
 
