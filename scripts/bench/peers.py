@@ -202,6 +202,9 @@ def million(bench: Bench) -> Iterator[Row]:
     work = create_files(fixtures.scratch("million"), files)
     figures = bench.medians({PREVIEWEXEC: partial(peak_megabytes, bench, PREVIEWEXEC, work)}, ONCE)
     yield Row(f"Peak memory, {files:,} new files", figures, [Target(300)], unit=Unit.MEGABYTES)
+    removal = Work(work.workspace, ["rm", "-rf", "many"], landed=lambda: not os.listdir(work.workspace))
+    figures = bench.medians({PREVIEWEXEC: partial(peak_megabytes, bench, PREVIEWEXEC, removal)}, ONCE)
+    yield Row("Peak memory, removing them", figures, [Target(300)], unit=Unit.MEGABYTES)
 
 
 ROWS = [

@@ -152,7 +152,8 @@ impl Scanner<'_> {
         if merged.host_changed && !merged.is_recreated {
             let first_owner = self.stage.directories.get(&self.path).map(|first| first.owner);
             new.owner = new.owner.filter(|owner| metadata_set && Some(*owner) != first_owner);
-            new.attributes.retain(|name, _| touch.is_some_and(|touch| touch.attributes_set.contains(name)));
+            let details = self.stage.touches.details.get(&self.path);
+            new.attributes.retain(|name, _| details.is_some_and(|known| known.attributes_set.contains(name)));
         }
         if is_root && !metadata_set {
             new.owner = None;

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use previewexec_policy::effect::Hop;
 use rustix::fs::{FileType, Stat};
 
+use super::Touches;
 use super::files::{Status, lacks_attributes};
 use crate::QuickMap;
 
@@ -22,7 +22,7 @@ pub struct Stage {
     /// A host file changed since the run began has this change time or a later one.
     pub started: Timestamp,
     /// Each real path that the command set out to change.
-    pub touches: QuickMap<PathBuf, Touch>,
+    pub touches: Touches,
     /// The layers' roots and the host's directories above those paths, as they were when first seen.
     pub directories: QuickMap<PathBuf, Identity>,
     /// Renames that the command asked for, in order.
@@ -46,26 +46,6 @@ pub struct Layer {
 pub struct Timestamp {
     pub seconds: i64,
     pub nanoseconds: u32,
-}
-
-/// What a path was when the command first set out to change it, and how it went about it.
-#[derive(Clone, Debug, Default)]
-pub struct Touch {
-    /// The command saw something there.
-    pub existed: bool,
-    /// It was truncated, removed or renamed over at some point.
-    pub rewritten: bool,
-    /// It was removed, renamed away or renamed over, rather than written in place.
-    pub unlinked: bool,
-    /// Its times were set by path. Calls on descriptors are not seen.
-    pub times_set: bool,
-    /// Its mode, owner or attributes were set by path.
-    pub metadata_set: bool,
-    /// For a directory, the names of those attributes.
-    pub attributes_set: Vec<Vec<u8>>,
-    pub via: Vec<Hop>,
-    /// What the command first saw, if that was a file with several names.
-    pub linked: Option<Box<LinkedFile>>,
 }
 
 /// Enough of a hard-linked file to tell a change to it from the gain or loss of a name.

@@ -120,9 +120,9 @@ impl Changes {
                 notices.add(notice, &path);
             }
         }
-        let linked = stage.touches.iter().filter(|(_, touch)| !touch.via.is_empty());
+        let linked = stage.touches.details.iter().filter(|(_, touch)| !touch.via.is_empty());
         self.vias = linked.filter_map(|(path, touch)| Some((self.find(path)?, touch.via.clone()))).collect();
-        let seen = stage.touches.iter().filter_map(|(path, touch)| Some((path, *touch.linked.as_deref()?)));
+        let seen = stage.touches.details.iter().filter_map(|(path, touch)| Some((path, touch.linked?)));
         self.linked_files = seen.filter_map(|(path, file)| Some((self.find(path)?, file))).collect();
         self.link_ends = link_ends.into_iter().collect();
         self.contents = contents.into_iter().collect();

@@ -92,7 +92,7 @@ impl Supervisor<'_> {
                 self.view.note_directory(&path);
             }
             if path.as_os_str() != top.as_os_str() {
-                self.note_change(&path, &[], true, linked, &Intent::Remove);
+                self.note_change(&path, &[], true, linked.map(|file| *file), &Intent::Remove);
             }
         }
         Some(())

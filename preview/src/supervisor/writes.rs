@@ -295,7 +295,7 @@ impl Supervisor<'_> {
         }
         let linked = target.stat.ok().and_then(|stat| LinkedFile::of(&target.path, &stat));
         let linked = linked.filter(|_| !self.view.is_upper(&target.path));
-        self.note_change(&target.path, &target.via, target.stat.is_ok(), linked.map(Box::new), intent);
+        self.note_change(&target.path, &target.via, target.stat.is_ok(), linked, intent);
     }
 
     pub(super) fn note_change(
@@ -303,20 +303,17 @@ impl Supervisor<'_> {
         path: &Path,
         via: &[Hop],
         existed: bool,
-        linked: Option<Box<LinkedFile>>,
+        linked: Option<LinkedFile>,
         intent: &Intent,
     ) {
-        self.view.touch(path, via, existed, |touch| {
-            touch.linked = touch.linked.take().or(linked);
-            match *intent {
-                Intent::Replace(_) | Intent::Remove | Intent::MoveAway => {
-                    (touch.rewritten, touch.unlinked) = (true, true)
-                }
-                Intent::Modify { truncates } => touch.rewritten |= truncates,
-                Intent::Metadata { sets_times: true, .. } => touch.times_set = true,
-                Intent::Metadata { .. } => touch.metadata_set = true,
-                Intent::Create(_) | Intent::Share => {}
+        self.view.touch(path, via, existed, linked, |touch| match *intent {
+            Intent::Replace(_) | Intent::Remove | Intent::MoveAway => {
+                (touch.rewritten, touch.unlinked) = (true, true)
             }
+            Intent::Modify { truncates } => touch.rewritten |= truncates,
+            Intent::Metadata { sets_times: true, .. } => touch.times_set = true,
+            Intent::Metadata { .. } => touch.metadata_set = true,
+            Intent::Create(_) | Intent::Share => {}
         });
         self.record.count_staged(path.as_os_str());
     }

@@ -9,29 +9,38 @@ use super::tree::Tree;
 use super::{View, parent_of};
 use crate::locked;
 use crate::stage::files::{Handle, Status};
-use crate::stage::{Identity, Rename, RenameKind, Timestamp, Touch};
+use crate::stage::{Identity, LinkedFile, Rename, RenameKind, Timestamp, Touch};
 
 impl View {
     /// Adds to what is known of `path`.
-    pub(crate) fn touch(&mut self, path: &Path, via: &[Hop], existed: bool, note: impl FnOnce(&mut Touch)) {
-        let is_in_new_directory = !self.note_directory(parent_of(path));
-        let mut stage = locked(&self.stage);
-        // Nothing there can conflict, and an unpacked archive is mostly such paths.
-        if !(is_in_new_directory && via.is_empty()) {
-            let touch =
-                stage.touches.entry(path.to_owned()).or_insert_with(|| Touch { existed, ..Touch::default() });
-            if touch.via.is_empty() {
-                touch.via = via.to_vec();
+    pub(crate) fn touch(
+        &mut self,
+        path: &Path,
+        via: &[Hop],
+        existed: bool,
+        linked: Option<LinkedFile>,
+        note: impl FnOnce(&mut Touch),
+    ) {
+        // Nothing in a new directory can conflict, and an unpacked archive is mostly such paths.
+        if !self.note_directory(parent_of(path)) && via.is_empty() {
+            return;
+        }
+        let touches = &mut locked(&self.stage).touches;
+        note(touches.add(path, existed));
+        if !via.is_empty() || linked.is_some() {
+            let details = touches.details.entry(path.to_owned()).or_default();
+            details.linked = details.linked.or(linked);
+            if details.via.is_empty() {
+                details.via = via.to_vec();
             }
-            note(touch);
         }
     }
 
     pub(crate) fn note_attribute(&self, directory: &Path, name: &[u8]) {
-        if let Some(touch) = locked(&self.stage).touches.get_mut(directory)
-            && !touch.attributes_set.iter().any(|known| known == name)
-        {
-            touch.attributes_set.push(name.to_owned());
+        let touches = &mut locked(&self.stage).touches;
+        if touches.get(directory).is_some() {
+            let names = &mut touches.details.entry(directory.to_owned()).or_default().attributes_set;
+            names.extend((!names.iter().any(|known| known == name)).then(|| name.to_vec()));
         }
     }
 
