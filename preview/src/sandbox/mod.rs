@@ -12,6 +12,7 @@ pub(crate) mod passed;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
@@ -23,7 +24,7 @@ use self::channel::{Answer, Arrangement, Channel, Request, Whom};
 use self::ids::Ids;
 use self::passed::Passed;
 use crate::observed::During;
-use crate::{SetupError, Spec, Step, locked, sys};
+use crate::{SetupError, Spec, Step, locked, processes, sys};
 
 /// The supervisor's hold on a sandbox.
 #[derive(Debug)]
@@ -115,6 +116,12 @@ impl Sandbox {
     /// Returns once init is gone, which is after every other process and the mounts.
     pub(crate) fn wait(&self) {
         reap(&self.process);
+    }
+
+    /// Their directories in the sandbox's own `/proc`, apart from init's.
+    pub(crate) fn processes(&self) -> impl Iterator<Item = PathBuf> + use<> {
+        let proc = PathBuf::from(format!("/proc/{}/root/proc", self.init));
+        processes::list(&proc).map(move |pid| proc.join(pid.to_string()))
     }
 
     /// Lets init go. Only the first call does anything.

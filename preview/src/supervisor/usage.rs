@@ -5,29 +5,17 @@ use std::fs::{self, DirEntry};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::processes::{self, StatusFile};
+use crate::processes::StatusFile;
 use crate::sandbox::Sandbox;
 
 const BLOCK: u64 = 512;
 
-pub(super) struct Usage {
-    root: PathBuf,
-}
+pub(super) struct Usage<'a>(pub &'a Sandbox);
 
-impl Usage {
-    pub(super) fn of(sandbox: &Sandbox) -> Self {
-        Self { root: format!("/proc/{}/root", sandbox.init).into() }
-    }
-
-    /// Their directories in the sandbox's `/proc`.
-    pub(super) fn processes(&self) -> Vec<PathBuf> {
-        let proc = self.root.join("proc");
-        processes::list(&proc).map(|pid| proc.join(pid.to_string())).collect()
-    }
-
+impl Usage<'_> {
     /// What is in the private `/dev`, and so in `/dev/shm`.
     pub(super) fn shared_memory_files(&self) -> u64 {
-        rustix::fs::statvfs(self.root.join("dev"))
+        rustix::fs::statvfs(format!("/proc/{}/root/dev", self.0.init))
             .map_or(0, |space| (space.f_blocks - space.f_bfree) * space.f_frsize)
     }
 
@@ -51,7 +39,7 @@ impl Usage {
                 .ok()?;
             (file.nlink() == 0).then_some(((file.dev(), file.ino()), file.blocks() * BLOCK))
         };
-        let descriptors = self.processes().into_iter().flat_map(|process| entries(&process.join("fd")));
+        let descriptors = self.0.processes().flat_map(|process| entries(&process.join("fd")));
         descriptors.filter_map(size).collect::<HashMap<_, _>>().values().sum()
     }
 }

@@ -43,7 +43,7 @@ impl Watchdog {
     /// Returns when the sender is dropped.
     pub(super) fn run(self, stop: &Receiver<()>) {
         let mut growth = self.stage.as_deref().map(Growth::new);
-        let usage = Usage::of(&self.sandbox);
+        let usage = Usage(&self.sandbox);
         for period in 0u32.. {
             let is_tick = period % PERIODS_PER_TICK == 0;
             let stage = growth.as_mut().and_then(|growth| growth.passed(&usage, self.limits.stage_bytes));
@@ -71,7 +71,7 @@ impl Watchdog {
     }
 
     fn passed_in_memory(&self, usage: &Usage) -> Option<Limit> {
-        let processes = usage.processes();
+        let processes: Vec<_> = self.sandbox.processes().collect();
         if processes.len() as u64 > self.limits.processes {
             return Some(Limit::Processes);
         }

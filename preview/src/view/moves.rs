@@ -11,7 +11,6 @@ use rustix::io::{Errno, Result};
 use super::copy::{copy_entry, copy_metadata, passing_name, without_trace_in};
 use super::tree::{Tree, kind, path_to, permissions};
 use super::{View, is_within, parent_of};
-use crate::processes;
 
 pub(crate) enum MoveError {
     /// Nothing was moved.
@@ -197,8 +196,7 @@ impl View {
     pub(crate) fn is_inhabited(&self, top: &Path) -> bool {
         let is_inside =
             |link: PathBuf| link.read_link().is_ok_and(|target| is_within(&target, top)) && link.is_dir();
-        let proc = PathBuf::from(format!("/proc/{}/root/proc", self.sandbox.init));
-        processes::list(&proc).map(|pid| proc.join(pid.to_string())).any(|process| {
+        self.sandbox.processes().any(|process| {
             let mut open = process.join("fd").read_dir().into_iter().flatten().flatten();
             is_inside(process.join("cwd")) || open.any(|descriptor| is_inside(descriptor.path()))
         })
